@@ -26,7 +26,9 @@ const DefaultMemoryMiB = 8 << 10
 
 const (
 	defaultBaseCacheMiB   = 64 << 10
+	defaultSpillMiB       = 64 << 10
 	defaultCallsPerSecond = 100
+	defaultRefereeTime    = 10 * time.Minute
 
 	leastElectionTimeout, mostElectionTimeout = 500 * time.Millisecond, time.Minute
 )
@@ -71,6 +73,12 @@ type Config struct {
 	// MemoryMiB bounds the memory of all jobs that run at once, together with the calls that read models and datasets.
 	// Further jobs and calls wait, and one that could never fit is refused.
 	MemoryMiB int
+	// SpillMiB bounds the disk for the weights, updates and checkpoints that the leader does not keep in memory. Further
+	// jobs wait, and a job that needs more than this by itself is refused. The default is 64 GiB.
+	SpillMiB int
+	// RefereeTime is the longest that the leader's CPU may take to check one task. A job with longer tasks is refused
+	// unless the cluster has a referee. The default is 10 minutes.
+	RefereeTime time.Duration
 	// BaseCacheMiB bounds the disk that the referee's copies of the bases of pretrained models take, apart from the
 	// blobs. A model with a larger base is refused. The default is 64 GiB.
 	BaseCacheMiB int
@@ -123,9 +131,12 @@ func (c Config) check(ctx context.Context) error {
 		return fmt.Errorf("--election-timeout is %v, and must be from %v to %v",
 			t, leastElectionTimeout, mostElectionTimeout)
 	}
+	if c.RefereeTime < 0 {
+		return fmt.Errorf("--referee-time is %v, and must not be negative", c.RefereeTime)
+	}
 	limits := []int{
 		c.Limits.SubnetWorkers, c.Limits.CallsPerSecond, c.Limits.AccountJobs, c.Limits.AccountMiB,
-		c.Limits.MaxHealWindow, c.Monero.Confirmations, c.BaseCacheMiB,
+		c.Limits.MaxHealWindow, c.Monero.Confirmations, c.BaseCacheMiB, c.SpillMiB,
 	}
 	for _, n := range limits {
 		if n < 0 || n > math.MaxInt32 {

@@ -24,6 +24,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/port"
+	"github.com/assay/assay/coordinator/internal/referee"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/data/basecache"
@@ -47,20 +48,14 @@ func Run(ctx context.Context, c Config) error { return run(ctx, c, rand.Reader) 
 // run is Run with a given source of random bytes for job ids and audit keys, which tests make repeatable.
 func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	log := cmp.Or(c.Logger, slog.Default())
-	engine, err := kernel.Detect(cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1)))
+	threads := cmp.Or(c.Threads, max(runtime.GOMAXPROCS(0)-1, 1))
+	engine, err := kernel.Detect(threads)
 	if err = errors.Join(err, c.check(ctx), c.Dashboard.check(), c.Monero.check(c.Credentials != "")); err != nil {
 		return usererr.Wrap(err)
 	}
-	devices, err := gpu.Open(c.CUDA, 1)
+	hardware, err := c.testHardware(engine)
 	if err != nil {
 		return err
-	}
-	defer devices.Close()
-	referee := devices.Machines(training.CPU(engine))[0]
-	for _, m := range slices.Compact([]training.Machine{training.CPU(engine), referee}) {
-		if err := training.SelfTest(m); err != nil {
-			return err
-		}
 	}
 	credentials, adminToken, err := loadCredentials(c.Credentials)
 	if err != nil {
@@ -144,7 +139,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 
 	log.Info("coordinator started",
-		"id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", referee)
+		"id", c.ID, "addr", listener.Addr(), "tls", credentials != nil, "kernels", engine.Path(), "referee", hardware)
 	var parts sync.WaitGroup
 	parts.Go(func() { sharedPort.Serve(running) })
 	parts.Go(func() { server.Serve(running, sharedPort.GRPC(), insideListener) })
@@ -158,13 +153,16 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	leadWhenElected(running, server, leader.Config{
 		Node:        node,
-		Machine:     referee,
+		Engine:      engine,
+		Threads:     threads,
+		CUDA:        c.CUDA,
+		RefereeTime: cmp.Or(c.RefereeTime, defaultRefereeTime),
 		Flags:       c.givenTerms(),
 		Network:     c.Monero.network(),
 		Treasury:    money,
-		MemoryBytes: budget.Total(),
 		Memory:      budget,
 		SpillDir:    spillDir,
+		SpillBytes:  int64(cmp.Or(c.SpillMiB, defaultSpillMiB)) << 20,
 		Bases:       bases,
 		AdminToken:  adminToken,
 		Secured:     credentials != nil,
@@ -176,6 +174,30 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		return context.Cause(running)
 	}
 	return nil
+}
+
+// ServeIfChild must be called at the start of any program that runs a coordinator. A leader referees in child processes
+// of its own program. In such a child, ServeIfChild does that work and never returns.
+func ServeIfChild(args []string) {
+	if len(args) == 1 && args[0] == referee.Flag {
+		referee.Serve()
+	}
+}
+
+// testHardware tests the CPU and any GPU on which the coordinator referees, and returns the name of that hardware.
+func (c Config) testHardware(engine *kernel.Engine) (string, error) {
+	devices, err := gpu.Open(c.CUDA, 1)
+	if err != nil {
+		return "", err
+	}
+	defer devices.Close()
+	machine := devices.Machines(training.CPU(engine))[0]
+	for _, m := range slices.Compact([]training.Machine{training.CPU(engine), machine}) {
+		if err := training.SelfTest(m); err != nil {
+			return "", err
+		}
+	}
+	return machine.String(), nil
 }
 
 // newServer returns the coordinator's gRPC server, behind a gate that has the configured limits.

@@ -148,9 +148,9 @@ func TestAJobThatCannotBeLoadedCanBeCancelled(t *testing.T) {
 }
 
 func TestJobsWaitForTheLeadersMemory(t *testing.T) {
-	c := newCluster(t, 1, func(c *Config) { c.MemoryMiB = 1 })
-	_, err := assayv1.NewJobServiceClient(c.dial(0)).SubmitJob(t.Context(), submission(t, digits+`, "slots": 50`))
-	wantStatus(t, err, codes.InvalidArgument, "model: takes 1 MiB on the leader")
+	c := newCluster(t, 1, func(c *Config) { c.MemoryMiB = 12 })
+	_, err := assayv1.NewJobServiceClient(c.dial(0)).SubmitJob(t.Context(), submission(t, digits+`, "slots": 500`))
+	wantStatus(t, err, codes.InvalidArgument, "model: takes 44 MiB on the leader, and the coordinators' --memory of 12")
 
 	c.worker(peer.Honest)
 	endless := c.submit(jobtest.Load(t, "{"+digits+`, "rounds": 1000000}`))

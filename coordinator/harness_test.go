@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,6 +32,7 @@ import (
 // and compares the result with that of training in one process. The audit keys are fixed.
 
 func TestMain(m *testing.M) {
+	ServeIfChild(os.Args[1:])
 	// The tokenizer's regular expressions keep a clock, which stops by itself some time after their last use.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/dlclark/regexp2/v2.runClock"))
 }

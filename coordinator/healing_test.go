@@ -116,10 +116,24 @@ func TestCheatingAndRunningIsCaught(t *testing.T) {
 	c, g := newCluster(t, 1, free), newBarrier(31)
 	cheat := c.worker(g.before(once(30, 1e-4)))
 	s := c.submit(small(t, "rounds: 60\nslots: 1"+noDraws))
-	s.await("a seal, which must not let it off", sealed(31))
+	g.await(t)
 	cheat.stop()
 	s.await("the conviction", conviction)
 	c.worker(peer.Honest)
+	s.succeed(cheat)
+}
+
+func TestACheatThatGoesQuietIsCaughtAfterAFailover(t *testing.T) {
+	// The first segment closes after 100 rounds at the latest, and is sealed once the next round is done.
+	c, quiet, others := newCluster(t, 3, free), newBarrier(101), newBarrier(101)
+	cheat := c.worker(quiet.before(once(100, 1e-4)))
+	c.worker(others.before(peer.Honest))
+	s := c.submit(small(t, "rounds: 150\nslots: 2"+noDraws))
+	quiet.await(t)
+	s.await("a seal or the conviction", func(j *assayv1.Job) bool { return sealed(100)(j) || conviction(j) })
+	c.leader().stop()
+	cheat.stop()
+	others.open()
 	s.succeed(cheat)
 }
 
@@ -152,8 +166,9 @@ func TestAConvictionHealsRunningJobsAndMarksFinishedOnes(t *testing.T) {
 	c.worker(peer.Honest)
 	caught.succeed(cheat)
 	running.succeed(cheat)
-	// Of the cheat's 50 tasks, the first 10 and the last were audited, and a few for suspicion.
-	if n := finished.end(cheat).GetSuspectTasks(); n < 30 || n > 39 {
+	// Of the cheat's 50 tasks, the first 10 and the last were audited, and a few for suspicion. The guard has all tasks
+	// audited until 7 have passed, and training may be 16 rounds ahead of those audits.
+	if n := finished.end(cheat).GetSuspectTasks(); n < 20 || n > 39 {
 		t.Errorf("the finished job has %d suspect tasks", n)
 	}
 	if job := beyond.end(cheat); job.GetSuspectTasks() == 0 || job.GetModelHash() == beyond.Train(t).Hash {

@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/node/relay"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // This test leaves out the metrics of GPUs, which are tested with the stand-in for CUDA.
@@ -20,8 +21,9 @@ func TestEveryRoleHasTheMetricsThatAreWatched(t *testing.T) {
 		config.MetricsListen = addrs[1]
 		return relay.Run(ctx, config, addrs[3])
 	})
+	invitation := c.invite(assayv1.InvitationKind_INVITATION_KIND_WORKER)
 	c.worker(g.before(peer.Honest), func(c *peer.Config) {
-		c.MetricsListen, c.Relay, c.DashboardListen = addrs[2], addrs[3], addrs[4]
+		c.MetricsListen, c.Relay, c.DashboardListen, c.Join = addrs[2], addrs[3], addrs[4], invitation.GetJoin()
 	})
 	c.submit(small(t, "slots: 2\nbucket_size: 2"))
 	g.await(t)

@@ -85,7 +85,7 @@ func TestRelaysSpareTheLeadersLink(t *testing.T) {
 		behind = append(behind, c.relay())
 	}
 	for i := range 4 * relays { // so that the order of joining would part them
-		c.worker(peer.Honest, behind[i%relays].option)
+		c.invitedWorker(behind[i%relays].option) // the updates of a new key would go around the relay
 	}
 	c.verifier()
 	// This job's gradients take two fragments.

@@ -52,8 +52,8 @@ var plantedBugs = []plantedBug{
 	{
 		name: "a checkpoint loses the optimizer's state", fault: "kill", breaks: exact,
 		file: "internal/engine/training/checkpoint.go",
-		old:  "if s.buckets {\n\t\ts.Exponent",
-		new:  "if clear(s.moments); s.buckets {\n\t\ts.Exponent",
+		old:  "s.Exponent = int(int32(",
+		new:  "clear(s.moments); s.Exponent = int(int32(",
 	},
 	{
 		name: "the first segment is paid twice", fault: "freeze", breaks: paid,

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/assay/assay/coordinator"
 	"github.com/assay/assay/internal/cli/accountcmd"
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/clustercmd"
@@ -40,6 +41,7 @@ import (
 
 // Main runs the program, and returns its exit status.
 func Main(args []string) int {
+	coordinator.ServeIfChild(args)
 	abortOnPanic()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()

@@ -11,7 +11,6 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/blobs"
 	"github.com/assay/assay/coordinator/internal/gate"
-	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/pricing"
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -165,9 +164,8 @@ func resolveAndPrice(
 		return nil, err
 	}
 	l := leaderOf(ctx)
-	if need := leader.MemoryOf(job); need > l.MemoryBytes {
-		return nil, invalid("model", "takes %d MiB on the leader with %d slots, and the coordinators' --memory is %d; "+
-			"make it smaller, or raise that", need>>20, job.Slots, l.MemoryBytes>>20)
+	if err := l.CheckFits(job, spec.GetAuditRate() > 0); err != nil {
+		return nil, err
 	}
 	inForce := l.Terms()
 	payAtRisk := inForce.GetPrice() > 0 && spec.GetAuditRate() > 0

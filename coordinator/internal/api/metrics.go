@@ -106,10 +106,13 @@ func (s metricSink) addJobs(l *leader.Leader, records []*replicapb.Job) {
 		add("samples_per_second", "Training rows divided by the time of all the job's rounds.", j.GetSamplesPerSecond())
 		add("tasks_total", "Results that were accepted for the job.", float64(j.GetTasks()))
 		add("audits_total", "Audits that were settled for the job.", float64(j.GetAudits()))
+		add("referee_queue", "The job's tasks that wait to be refereed.", float64(l.RefereeQueue(j.GetId())))
 		add("rewinds_total", "How often the job was set back to a checkpoint.", float64(j.GetRewinds()))
 		add("received_bytes_total", "Bytes of updates received for the job.", float64(j.GetBytesUp()))
 		add("sent_bytes_total", "Bytes of weights and model deltas sent for the job.", float64(j.GetBytesDown()))
 	}
+	s.add("leader_recomputed_total", "Tasks that this leader has refereed itself in its term.", float64(l.Recomputed()))
+	s.add("spilled_bytes", "The tensors that the leader keeps on its disk.", float64(l.SpilledBytes()))
 	for jobState, n := range counts {
 		s.add("jobs", "Jobs that have not ended.", n, "state", jobState)
 	}

@@ -1,8 +1,6 @@
 package audit
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -15,15 +13,6 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// A scripted panel has peers whose names say what they are and what they answer: in
-// "v1=B", a verifier answers B, and in "v1=B7", with the tag 7.
-type scripted struct {
-	peers   []string
-	referee string // the referee's first answer, and its second
-	onGPU   bool
-	asked   int // how often the referee was asked
-}
-
 func resultOf(answer string) (r Digest) {
 	r.Hash[0] = answer[0]
 	if len(answer) > 1 {
@@ -32,69 +21,97 @@ func resultOf(answer string) (r Digest) {
 	return r
 }
 
+// receiptOf returns the receipt of a peer whose name says what it is and what it answers. In "v1=B", a verifier answers
+// B, and in "v1=B7", with the tag 7. w is a worker, r a referee on a CPU, and g one on a GPU.
 func receiptOf(peer string) Receipt {
 	_, answer, _ := strings.Cut(peer, "=")
-	c := Receipt{Peer: peer, Role: assayv1.Role_ROLE_WORKER, Digest: resultOf(answer)}
+	c := Receipt{Peer: peer, Role: assayv1.Role_ROLE_VERIFIER, Digest: resultOf(answer)}
+	c.Referee, c.OnCPU = peer[0] == 'r' || peer[0] == 'g', peer[0] == 'r'
 	if len(answer) > 1 {
 		c.TagSignature = []byte{1}
 	}
-	if peer[0] == 'v' {
-		c.Role = assayv1.Role_ROLE_VERIFIER
+	if peer[0] == 'w' {
+		c.Role = assayv1.Role_ROLE_WORKER
 	}
 	return c
 }
 
-func (s *scripted) Ask(_ context.Context, role assayv1.Role, excluded []string) (Receipt, bool) {
-	for _, peer := range s.peers {
-		if c := receiptOf(peer); c.Role == role && !slices.Contains(excluded, peer) {
-			return c, true
+// settle audits the receipt of the first peer. The leader gives its own answers in turn, and settle returns those that
+// it did not need. An answer that ends in "!" is from the leader's GPU.
+func settle(c Case, peers, own []string) (Verdict, []string) {
+	c.Add(receiptOf(peers[0]))
+	for {
+		examiner, verdict := c.Next()
+		kinds, isPeer := map[Examiner]string{Verifier: "vrg", Referee: "rg", CPUReferee: "r", Witness: "vrgw"}[examiner]
+		switch {
+		case examiner == Nobody:
+			return verdict, own
+		case isPeer:
+			i := slices.IndexFunc(peers, func(p string) bool {
+				return strings.Contains(kinds, p[:1]) && !slices.Contains(c.Signers(), p)
+			})
+			if c.Asked(examiner, i >= 0); i >= 0 {
+				c.Add(receiptOf(peers[i]))
+			}
+		default:
+			answer, onGPU := strings.CutSuffix(own[0], "!")
+			c.AddOwn(resultOf(answer), c.Challenge() != nil, !onGPU)
+			own = own[1:]
 		}
 	}
-	return Receipt{}, false
 }
 
-func (s *scripted) Referee(context.Context, bool) (Digest, error) {
-	s.asked++
-	return resultOf(strings.Fields(s.referee)[s.asked-1]), nil
-}
-
-func (s *scripted) OnDevice() bool { return s.onGPU }
-
-func TestSettle(t *testing.T) {
+func TestWhoIsWrong(t *testing.T) {
+	const drawn, spotCheck = Verified, Verified | Refereed
 	for _, c := range []struct {
-		name, peers, referee string // the first peer is the author
-		spotCheck            bool
-		wrong                string
-		err                  error
+		name, peers, own string // the first peer is the task's worker
+		need             Need
+		want             string
 	}{
-		{"agreement", "w=A v=A", "", false, "", nil},
-		{"a spot check", "w=A v=A", "A", true, "", nil},
-		{"no verifier", "w=A", "A", false, "", nil},
-		{"a cheat", "w=B v=A", "A", false, "w=B", nil},
-		{"a false accuser", "w=A v=B", "A", false, "v=B", nil},
-		{"collusion, unchecked", "w=B v=B", "", false, "", nil},
-		{"collusion", "w=B v=B w2=A", "A", true, "w=B v=B", nil},
-		{"two liars who differ", "w=B v=C v2=A", "A", false, "w=B v=C", nil},
-		{"lying witnesses", "w=B w2=B w3=A", "A", false, "w=B w2=B", nil},
-		{"a lone cheat", "w=B", "A A", false, "w=B", nil},
-		{"a spot check on a GPU", "w=A v=A", "A", true, "", nil},
-		{"a cheat, refereed on a GPU", "w=B v=A", "A A", false, "w=B", nil},
-		{"two GPUs with one fault", "w=A v=B", "B A", false, "", errUnsound},
-		{"tags that agree", "w=A1 v=A1", "", false, "", nil},
-		{"a wrong tag", "w=A2 v=A1", "A1", false, "w=A2", nil},
-		{"a verifier's wrong tag", "w=A1 v=A2", "A1", false, "v=A2", nil},
-		{"a slip in the referee's tag", "w=A1 v=A", "A2 A1", true, "", errUnsound},
-		{"a slip of the referee", "w=A v=A w2=A", "B A", true, "", errUnsound},
+		{"agreement", "w=A v=A", "", drawn, ""},
+		{"a spot check", "w=A v=A", "A", spotCheck, ""},
+		{"no verifier", "w=A", "A", drawn, ""},
+		{"a cheat", "w=B v=A", "A", drawn, "w=B"},
+		{"a false accuser", "w=A v=B", "A", drawn, "v=B"},
+		{"collusion, unchecked", "w=B v=B", "", drawn, ""},
+		{"collusion", "w=B v=B w2=A", "A", spotCheck, "w=B v=B"},
+		{"two liars who differ", "w=B v=C v2=A", "A", drawn, "w=B v=C"},
+		{"lying witnesses", "w=B w2=B w3=A", "A", drawn, "w=B w2=B"},
+		{"a lone cheat", "w=B", "A A", drawn, "w=B"},
+		{"a spot check on the leader's GPU", "w=A v=A", "A!", spotCheck, ""},
+		{"a cheat, refereed on the leader's GPU", "w=B v=A", "A! A", drawn, "w=B"},
+		{"two GPUs with one fault", "w=A v=B", "B! A", drawn, "unsound"},
+		{"tags that agree", "w=A1 v=A1", "", drawn, ""},
+		{"a wrong tag", "w=A2 v=A1", "A1", drawn, "w=A2"},
+		{"a verifier's wrong tag", "w=A1 v=A2", "A1", drawn, "v=A2"},
+		{"a slip in the leader's tag", "w=A1 v=A1", "A2 A1", spotCheck, "unsound"},
+		{"a slip of the leader", "w=A v=A w2=A", "B A", spotCheck, "unsound"},
+
+		{"a referee's spot check", "w=A v=A g=A", "", spotCheck, ""},
+		{"a referee on a CPU", "w=B v=A r=A", "", drawn, "w=B"},
+		{"a referee on a GPU, and one on a CPU", "w=B g=A r=A", "", drawn, "w=B"},
+		{"a referee on a GPU, and the leader's CPU", "w=B v=A g=A", "A", drawn, "w=B"},
+		{"a faulty referee", "w=A v=A r=B", "A", spotCheck, "r=B"},
+		{"a referee and a verifier with one fault", "w=A v=B g=B", "A", drawn, "unsound g=B"},
+		{"a claim of divergence that a GPU shares", "w=A g=A", "A", Refereed | Proved, ""},
+		{"a large task with a witness", "w=B g=A w2=A", "", drawn, "w=B"},
+		{"a large task without a second machine", "w=B g=A", "", drawn, "unproved w=B"},
+		{"a large task on which two referees differ", "w=C g=A g2=B", "", drawn, "unsound g=A g2=B"},
 	} {
-		panel := &scripted{peers: strings.Fields(c.peers), referee: c.referee, onGPU: strings.Contains(c.name, "GPU")}
-		verdict, err := Settle(t.Context(), panel, []Receipt{receiptOf(panel.peers[0])}, c.spotCheck)
-		var wrong []string
-		for _, receipt := range verdict.Wrong {
-			wrong = append(wrong, receipt.Peer)
+		inquiry := Case{Small: !strings.Contains(c.name, "large")}
+		inquiry.Require(c.need)
+		verdict, unused := settle(inquiry, strings.Fields(c.peers), strings.Fields(c.own))
+		var got []string
+		if verdict.Unsound {
+			got = append([]string{"unsound"}, verdict.Doubted...)
+		} else if verdict.Unproved {
+			got = []string{"unproved"}
 		}
-		if strings.Join(wrong, " ") != c.wrong || !errors.Is(err, c.err) ||
-			panel.asked != len(strings.Fields(c.referee)) {
-			t.Errorf("%s: wrong are %v, after %d referees, with the error %v", c.name, wrong, panel.asked, err)
+		for _, receipt := range verdict.Wrong {
+			got = append(got, receipt.Peer)
+		}
+		if strings.Join(got, " ") != c.want || len(unused) > 0 {
+			t.Errorf("%s: got %v, with the leader's results %v left over", c.name, got, unused)
 		}
 	}
 }
@@ -113,12 +130,15 @@ func TestTheChanceOfEscape(t *testing.T) {
 			key, caught := auditdraw.Key(blob.Sum(fmt.Append(nil, c, job))), false
 			for task := 0; task < c.k && !caught; task++ {
 				if drawn, spotCheck := key.Draw(blob.Hash{byte(task)}, nil, c.p); drawn {
-					panel := &scripted{peers: []string{"v=A"}, referee: "A A"}
-					if rng.IntN(verifiers) < c.colluding {
-						panel.peers[0] = "v=B"
+					inquiry, peers := Case{Small: true}, []string{"w=B", "v=A"}
+					if inquiry.Require(Verified); spotCheck {
+						inquiry.Require(Refereed)
 					}
-					verdict, err := Settle(t.Context(), panel, []Receipt{receiptOf("w=B")}, spotCheck)
-					caught = err == nil && len(verdict.Wrong) > 0
+					if rng.IntN(verifiers) < c.colluding {
+						peers[1] = "v=B"
+					}
+					verdict, _ := settle(inquiry, peers, []string{"A", "A"})
+					caught = len(verdict.Wrong) > 0
 				}
 			}
 			if !caught {

@@ -48,8 +48,11 @@ func (f *Fleet) admit(s *session) error {
 	if old := f.sessions[s.id]; old != nil {
 		f.remove(old, errReplaced)
 	}
-	f.sessions[s.id] = s
+	f.sessions[s.id], s.referee = s, s.record.GetReferee() && s.role == assayv1.Role_ROLE_VERIFIER
 	f.offer()
+	if kind := s.examinerKind(); kind != 0 {
+		f.docket.Join(schedule.Examiner{ID: s.id, Kind: kind, Concurrency: s.concurrency, Takes: s.takes})
+	}
 	if s.role == assayv1.Role_ROLE_WORKER {
 		parties := []string{s.subnet, s.record.GetPayoutAddress()}
 		parties = slices.DeleteFunc(parties, func(party string) bool { return party == "" })
@@ -91,6 +94,7 @@ func (f *Fleet) remove(s *session, cause error) {
 		delete(f.sessions, s.id)
 		f.offer()
 		f.board.Leave(s.id, errors.Is(cause, errGoodbye), time.Now())
+		f.docket.Leave(s.id)
 	}
 }
 

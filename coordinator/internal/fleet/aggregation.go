@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/tensors"
 	"github.com/assay/assay/internal/engine/codec"
-	"github.com/assay/assay/internal/engine/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -66,17 +66,14 @@ func (t *Task) passFor(s *session) *assayv1.Pass {
 	return t.bucket.sum.pass(t.Job, t.bucket.sum.number, t.secret)
 }
 
-// Sum waits for the relay's sum of the gradients, which nobody has checked yet. The slice has the capacity to append an
-// update's tail.
-func (b *AggregationBucket) Sum(ctx context.Context) (training.Update, error) {
-	if err := b.sum.await(ctx, b.Patience, giveUp); err != nil {
-		return nil, err
-	} else if b.sum.update == nil {
-		return nil, fmt.Errorf("relay %.8s has sent no sum", b.Relay)
+// Sum waits for the relay's sum of the gradients, which nobody has checked yet. The caller gets a reference to the sum,
+// and must write an update's tail to complete it.
+func (b *AggregationBucket) Sum(ctx context.Context) (*tensors.Tensor, error) {
+	sum, err := b.sum.await(ctx, b.Patience, giveUp)
+	if err == nil && sum == nil {
+		err = fmt.Errorf("relay %.8s has sent no sum", b.Relay)
 	}
-	sum := b.sum.update
-	b.sum.update = nil // the tasks may be kept for audits long after the sum's buffer has been recycled
-	return sum, nil
+	return sum, err
 }
 
 // Failed has the aggregation bucket's workers bypass the relay for a while. why is shown in their status.
@@ -98,9 +95,11 @@ func (b *AggregationBucket) eachMember(visit func(*session)) {
 func (b *AggregationBucket) Close() {
 	b.sum.fleet.mu.Lock()
 	defer b.sum.fleet.mu.Unlock()
-	b.closed = true
-	b.sum.unwanted.Store(true)
-	b.sum.drop(b.sum.number)
+	if !b.closed {
+		b.closed = true
+		b.sum.forget()
+		b.sum.drop(b.sum.number)
+	}
 }
 
 // A HeldUpdate is an update whose gradient has gone to a relay. Its worker keeps a copy, which the leader can ask for.
@@ -113,10 +112,6 @@ type HeldUpdate struct {
 	assignment *assignment
 	receipt    audit.Receipt
 }
-
-// Gone reports whether the worker has left or been banned. It turns true before any request to the worker fails for
-// that reason.
-func (h *HeldUpdate) Gone() bool { return h.session.ctx.Err() != nil }
 
 // recall asks the worker for the update's tag under a challenge or, if words is not 0, for the update itself.
 func (h *HeldUpdate) recall(words int, challenge []byte) *request {
@@ -133,23 +128,22 @@ func (h *HeldUpdate) recall(words int, challenge []byte) *request {
 // includes the tag that the worker has signed.
 func (h *HeldUpdate) Tag(ctx context.Context, c codec.Challenge, patience time.Duration) (audit.Receipt, error) {
 	r := h.recall(0, c[:])
-	if err := r.await(ctx, patience, giveUp); err != nil {
+	if _, err := r.await(ctx, patience, giveUp); err != nil {
 		return h.receipt, err
 	}
 	return h.session.tagged(h.receipt, h.assignment.task, c, r.tag)
 }
 
 // Upload has the worker send the whole update directly, and checks the update's hash. It calls slow each time that the
-// worker is silent for longer than patience.
-func (h *HeldUpdate) Upload(ctx context.Context, patience time.Duration, slow func()) (training.Update, error) {
+// worker is silent for longer than patience. The caller gets a reference to the update.
+func (h *HeldUpdate) Upload(ctx context.Context, patience time.Duration, slow func()) (*tensors.Tensor, error) {
 	task := h.assignment.task
 	r := h.recall(task.Job.UpdateSize(task.Task), nil)
-	if err := r.await(ctx, patience, func() error { slow(); return nil }); err != nil {
+	update, err := r.await(ctx, patience, func() error { slow(); return nil })
+	if err != nil {
 		return nil, err
-	} else if r.update == nil {
+	} else if update == nil {
 		return nil, fmt.Errorf("worker %.8s no longer has update %s", h.session.id, h.receipt.Hash)
-	} else if r.hash != h.receipt.Hash {
-		return nil, errOtherHash
 	}
-	return r.update, nil
+	return checked(update, r.hash, h.receipt.Hash, nil)
 }

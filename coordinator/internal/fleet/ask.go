@@ -1,72 +1,67 @@
 package fleet
 
 import (
-	"context"
-	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/schedule"
 	"github.com/assay/assay/internal/engine/codec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-const (
-	askDepth         = 2 // how many audits a peer holds for each that it computes at once
-	leastAskPatience = 2 * time.Second
-)
-
-// Ask has a random peer of this role recompute a task for an audit, and returns the peer's receipt. The peer sends only
-// the update's hash, and its tag if there is a challenge. It learns nothing of who else computed the task, or of their
-// results.
-//
-// A peer that has no room in time is passed over. So is a peer that is late, until it answers. Ask reports false when
-// no peer is left, or when ctx has ended.
-func (f *Fleet) Ask(
-	ctx context.Context, task *Task, challenge *codec.Challenge, role assayv1.Role, excluded []string,
-) (audit.Receipt, bool) {
-	excluded = slices.Clone(excluded)
-	for ctx.Err() == nil {
-		var candidates []*session
-		f.mu.Lock()
-		for id, s := range f.sessions {
-			if s.role == role && !s.lagging && s.takes(task.Job.ID) && !slices.Contains(excluded, id) {
-				candidates = append(candidates, s)
-			}
-		}
-		if len(candidates) == 0 {
-			f.mu.Unlock()
-			break
-		}
-		s := candidates[rand.N(len(candidates))]
-		patience := max(f.board.Patience(task.Job.ID), leastAskPatience)
-		f.mu.Unlock()
-
-		select {
-		case s.asking <- struct{}{}:
-			if receipt, ok := s.ask(task, challenge, patience); ok {
-				return receipt, true
-			}
-		case <-time.After(patience):
-		case <-s.ctx.Done():
-		}
-		excluded = append(excluded, s.id)
-	}
-	return audit.Receipt{}, false
+// A question is one call of Ask.
+type question struct {
+	task      *Task
+	challenge *codec.Challenge // nil unless the audit wants the update's tag
+	answer    func(*audit.Receipt)
 }
 
-// ask assigns an audit to this peer and waits for the receipt. It reports false if the peer declines, leaves or is
-// late.
-func (s *session) ask(task *Task, challenge *codec.Challenge, patience time.Duration) (audit.Receipt, bool) {
-	reply := make(chan audit.Receipt, 1)
-	a := &assignment{task: task, reply: reply, challenge: challenge}
-	s.fleet.change(func() { s.assign(a) })
-	select {
-	case receipt, ok := <-reply:
-		return receipt, ok
-	case <-time.After(patience):
-		s.fleet.change(func() { s.lagging = s.lagging || slices.Contains(s.assignments, a) })
-	case <-s.ctx.Done():
+// Ask has a peer recompute a task for an audit. The peer sends only the update's hash, and its tag if there is a
+// challenge. It learns nothing of who else computed the task, or of their results.
+//
+// answer is called on another goroutine, with the peer's receipt, or with nil if no peer was to be had. The caller must
+// hold the task's weights until then, or until it has called withdraw.
+func (f *Fleet) Ask(
+	task *Task, challenge *codec.Challenge, r schedule.Request, answer func(*audit.Receipt),
+) (withdraw func()) {
+	q := &question{task: task, challenge: challenge, answer: answer}
+	f.change(func() { f.docket.Ask(r, q) })
+	return func() { f.change(func() { f.docket.Withdraw(q) }) }
+}
+
+// assignAudits sends out every audit that can go out now. The caller holds the fleet's lock.
+func (f *Fleet) assignAudits(now time.Time) {
+	assignments, unserved := f.docket.Assign(now, f.dice, f.board.Patience)
+	for _, next := range assignments {
+		f.sessions[next.Worker].assign(&assignment{task: next.Task.task, question: next.Task})
 	}
-	return audit.Receipt{}, false
+	if len(unserved) > 0 && f.term.Err() == nil {
+		f.streams.Go(func() {
+			for _, q := range unserved {
+				q.answer(nil)
+			}
+		})
+	}
+}
+
+// examinerKind returns the kind of examiner that a peer is, or 0 for a relay. The caller holds the fleet's lock.
+func (s *session) examinerKind() schedule.Kind {
+	switch {
+	case s.role == assayv1.Role_ROLE_WORKER:
+		return schedule.Workers
+	case s.role != assayv1.Role_ROLE_VERIFIER:
+		return 0
+	case !s.referee:
+		return schedule.Verifiers
+	case s.onCPU:
+		return schedule.CPUReferees
+	}
+	return schedule.GPUReferees
+}
+
+// RefereeQueue returns how many of a job's tasks wait for a referee to be free.
+func (f *Fleet) RefereeQueue(jobID string) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.docket.Waiting(jobID)
 }

@@ -97,7 +97,7 @@ func (s *session) unload(j *Job) {
 		return
 	}
 	delete(s.loads, j.ID)
-	s.enqueue(func(out sender) error {
+	s.enqueue(nil, func(out sender) error {
 		delete(out.models, j.ID)
 		return out.send(forgetMessage(j.ID))
 	})

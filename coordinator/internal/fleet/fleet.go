@@ -7,7 +7,9 @@ package fleet
 
 import (
 	"context"
+	cryptorand "crypto/rand"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,8 +18,8 @@ import (
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/schedule"
+	"github.com/assay/assay/coordinator/internal/tensors"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/guard"
 	"github.com/assay/assay/internal/job/jobspec"
@@ -41,15 +43,16 @@ type Job struct {
 	Files []blob.Hash
 	// Base is nil unless the job tunes a pretrained model. PeerBytes does not include the base.
 	Base *Base
-	// BytesUp counts the bytes of updates that workers and relays have sent for the job. BytesDown counts the bytes of
-	// weights and model deltas that they were sent.
-	BytesUp, BytesDown atomic.Uint64
+	*Traffic
+	// Shelf keeps the updates that the job's workers upload.
+	Shelf *tensors.Shelf
 
-	// spares holds the buffers that Recycle has taken back, at most one for each slot. A sync.Pool would keep a buffer
-	// for each core that other cores cannot take.
-	spares   []training.Update
-	sparesMu sync.Mutex
+	shutOut []string // the ids of the peers that get no task of the job; the fleet's lock guards it
 }
+
+// Traffic counts a job's bytes. BytesUp counts those of the updates that workers and relays have sent. BytesDown counts
+// those of the weights and model deltas that they were sent.
+type Traffic struct{ BytesUp, BytesDown atomic.Uint64 }
 
 // tolerates returns how many hostile slots the job's aggregation rule, or its guard, withstands.
 func (j *Job) tolerates() int {
@@ -57,29 +60,6 @@ func (j *Job) tolerates() int {
 		return guard.Tolerates(j.Job)
 	}
 	return j.Rule.Tolerates()
-}
-
-// Recycle takes back the buffer of an uploaded update for reuse. Nothing may read the update afterwards.
-func (j *Job) Recycle(u training.Update) {
-	j.sparesMu.Lock()
-	defer j.sparesMu.Unlock()
-	if len(u) > len(j.Tail(u)) && len(j.spares) < j.Slots {
-		j.spares = append(j.spares, u)
-	}
-}
-
-// newUpdate returns a buffer for an update of size values. A recycled buffer is not cleared.
-func (j *Job) newUpdate(size int) training.Update {
-	j.sparesMu.Lock()
-	i := slices.IndexFunc(j.spares, func(u training.Update) bool { return size <= cap(u) && len(u) <= 2*size })
-	if i < 0 {
-		j.sparesMu.Unlock()
-		return kernel.NewValues(size)
-	}
-	defer j.sparesMu.Unlock()
-	spare := j.spares[i]
-	j.spares = slices.Delete(j.spares, i, i+1)
-	return spare[:size]
 }
 
 // A Task is a training.Task together with all that the fleet needs to send it to a peer: its job, its id and the
@@ -92,6 +72,9 @@ type Task struct {
 	// Receive judges each result of a posted task, even a result that comes after the task was withdrawn. It runs on
 	// the goroutine that reads the worker's stream.
 	Receive func(Result) schedule.Answer
+	// Assigned is called before a posted task is sent to a worker, and reports whether the worker's update must go
+	// around its relay. It runs on the goroutine that writes the worker's stream.
+	Assigned func(peer string, invited bool) (direct bool)
 
 	// bucket is the aggregation bucket that the task belongs to, or nil if no relay sums its gradient.
 	bucket *AggregationBucket
@@ -105,11 +88,13 @@ type Task struct {
 // A Result is what a worker sends back for a task: a signed receipt, and a way to get the update.
 type Result struct {
 	audit.Receipt
-	// Issue is how many times the task had been assigned before this assignment.
-	Issue int
-	// Upload reads the update from the worker's stream, and checks its size and hash. If Upload is not called, the
-	// update is discarded.
-	Upload func() (training.Update, error)
+	// Invited says that the operator has vouched for the worker.
+	Invited bool
+	// Stale says that the fleet has let go of the task's weights. Otherwise it holds them until Receive returns.
+	Stale bool
+	// Upload reads the update from the worker's stream, and checks its size and hash. The caller gets a reference to
+	// the update. If Upload is not called, the update is discarded.
+	Upload func() (*tensors.Tensor, error)
 	// Held is set in place of Upload if the worker has sent its gradient to a relay.
 	Held *HeldUpdate
 }
@@ -142,6 +127,8 @@ type Fleet struct {
 	// mu guards the fields below, and the fields of sessions, assignments and aggregation buckets that say so.
 	mu       sync.Mutex
 	board    schedule.Board[*Task]
+	docket   schedule.Docket[*question]
+	dice     *rand.Rand
 	sessions map[string]*session
 	jobs     []*Job          // the open jobs, the oldest first
 	convicts map[string]bool // the ids of convicted peers whose bans may not be committed yet
@@ -150,7 +137,14 @@ type Fleet struct {
 
 // New returns a fleet that lasts until the context term ends. The caller must call Run.
 func New(term context.Context, c Config) *Fleet {
-	return &Fleet{config: c, term: term, sessions: map[string]*session{}, convicts: map[string]bool{}}
+	return &Fleet{config: c, term: term, dice: NewDice(), sessions: map[string]*session{}, convicts: map[string]bool{}}
+}
+
+// NewDice returns a source of random numbers that no peer can predict. It is not safe for concurrent use.
+func NewDice() *rand.Rand {
+	var seed [32]byte
+	_, _ = cryptorand.Read(seed[:]) // Read never fails.
+	return rand.New(rand.NewChaCha8(seed))
 }
 
 // Run assigns late tasks to backup workers, and keeps the schedule in step with the peers' reputations. It returns when
@@ -179,9 +173,11 @@ func (f *Fleet) change(alter func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	alter()
-	for _, next := range f.board.Assign(time.Now()) {
-		f.sessions[next.Worker].assign(&assignment{task: next.Task, issue: next.Issue})
+	now := time.Now()
+	for _, next := range f.board.Assign(now) {
+		f.sessions[next.Worker].assign(&assignment{task: next.Task})
 	}
+	f.assignAudits(now)
 }
 
 // nextNumber returns a fresh number for an assignment, a request or a parcel. The caller holds the fleet's lock.
@@ -211,9 +207,6 @@ func (f *Fleet) job(id string) *Job {
 
 // Close removes a job from the schedule. All of the job's tasks must have been withdrawn.
 func (f *Fleet) Close(j *Job) {
-	j.sparesMu.Lock()
-	j.spares = nil // A slow peer's task may keep j alive for long.
-	j.sparesMu.Unlock()
 	f.change(func() {
 		f.jobs = slices.DeleteFunc(f.jobs, func(other *Job) bool { return other == j })
 		for _, s := range f.sessions {
@@ -221,23 +214,37 @@ func (f *Fleet) Close(j *Job) {
 		}
 		f.offer()
 		f.board.Close(j.ID)
+		f.docket.Close(j.ID)
+		f.shed(j, 0, nil)
 	})
 }
 
-// Post has workers compute the tasks. Each task is handed out until its Receive function returns schedule.Delivered, or
-// until withdraw is called.
-func (f *Fleet) Post(tasks []*Task) (withdraw func()) {
+// ShutOut gives these peers no more tasks of a job.
+func (f *Fleet) ShutOut(j *Job, peers []string) {
 	f.change(func() {
+		j.shutOut = peers
+		f.offer()
+		f.board.Rehome()
+	})
+}
+
+// Post has workers compute tasks of one job and one round. Each task is handed out until its Receive function returns
+// schedule.Delivered, or until it is withdrawn. The caller must hold the tasks' weights until then.
+func (f *Fleet) Post(tasks []*Task) {
+	f.change(func() {
+		f.shed(tasks[0].Job, LingeringWeights, tasks[0].Weights)
 		for _, t := range tasks {
 			f.board.Post(t.Job.ID, t.Task.Index, t.Job.Operations(t.Task), t)
 		}
 	})
-	return func() {
-		f.change(func() {
-			for _, t := range tasks {
-				f.board.Withdraw(t)
-			}
-		})
+}
+
+// Withdraw stops handing out tasks.
+func (f *Fleet) Withdraw(tasks []*Task) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, t := range tasks {
+		f.board.Withdraw(t)
 	}
 }
 
@@ -249,19 +256,4 @@ func (f *Fleet) Tolerated(j *Job) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.board.Tolerated(j.ID)
-}
-
-// Unanswered returns the weights that peers still need for their unanswered assignments of a job, counting only the
-// tasks of rounds earlier than before.
-func (f *Fleet) Unanswered(j *Job, before int) (held []*Weights) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, s := range f.sessions {
-		for _, a := range s.assignments {
-			if a.task.Job == j && a.task.Task.Round < before {
-				held = append(held, a.task.Weights)
-			}
-		}
-	}
-	return held
 }

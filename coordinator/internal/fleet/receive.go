@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"slices"
@@ -11,9 +12,9 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/schedule"
+	"github.com/assay/assay/coordinator/internal/tensors"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
-	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobproto"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/identity"
@@ -59,7 +60,7 @@ func (s *session) receiveAnswer() error {
 	f.mu.Lock()
 	if len(s.assignments) > 0 && s.assignments[0].number == number && s.assignments[0].model != nil {
 		a = s.assignments[0]
-		s.assignments, s.lagging = slices.Delete(s.assignments, 0, 1), s.lagging && a.reply == nil
+		s.assignments = slices.Delete(s.assignments, 0, 1)
 		if s.excuses(a, m) {
 			answer = schedule.Returned
 		}
@@ -70,22 +71,29 @@ func (s *session) receiveAnswer() error {
 			"such as a result for a task that was not assigned")
 	}
 
+	var receipt *audit.Receipt // that of an audit
 	if decline := m.GetDecline(); decline != nil {
 		f.config.Log.Warn("peer declined a task", "peer", s.id, "job", a.task.Job.ID,
 			"reason", Printable(decline.GetReason()))
+	} else if signed, refusal := s.receiptOf(a, m.GetResult()); refusal != nil {
+		answer, err = schedule.Failed, refusal
+	} else if a.question != nil {
+		answer, receipt = schedule.Delivered, &signed
 	} else {
-		answer, err = s.receiveResult(a, m.GetResult())
+		answer, err = s.receiveResult(a, signed, m.GetResult())
 	}
-	if a.reply != nil {
-		close(a.reply)
-		<-s.asking
-		return err
-	}
+	wanted := false
 	f.change(func() {
-		if f.sessions[s.id] == s {
+		a.letGo()
+		if present := f.sessions[s.id] == s; present && a.question != nil {
+			wanted = f.docket.Answered(s.id, answer, time.Now())
+		} else if present {
 			f.board.Answered(s.id, answer, time.Now())
 		}
 	})
+	if wanted {
+		a.question.answer(receipt)
+	}
 	return err
 }
 
@@ -118,49 +126,53 @@ func (s *session) tagged(
 	return c, nil
 }
 
-// receiveResult checks the signature of a result, and passes the result to the audit or the task that waits for it.
-func (s *session) receiveResult(a *assignment, r *assayv1.WorkRequest_Result) (schedule.Answer, error) {
-	task := a.task
+// receiptOf checks the signatures of a result, and returns its receipt.
+func (s *session) receiptOf(a *assignment, r *assayv1.WorkRequest_Result) (receipt audit.Receipt, err error) {
 	hash, err := blob.HashFrom(r.GetUpdateHash())
-	if err != nil || !s.key.Signed(identity.Receipt(s.fleet.config.ClusterID, task.ID, hash), r.GetSignature()) {
-		return schedule.Failed, violation("result.signature: is no receipt for this task")
+	if err != nil || !s.key.Signed(identity.Receipt(s.fleet.config.ClusterID, a.task.ID, hash), r.GetSignature()) {
+		return receipt, violation("result.signature: is no receipt for this task")
 	}
-	receipt := audit.Receipt{
+	receipt = audit.Receipt{
 		Digest: audit.Digest{Hash: hash}, Peer: s.id, Role: s.role, Key: s.key, Signature: r.GetSignature(),
+		Referee: s.referee, OnCPU: s.referee && s.onCPU,
 	}
-	if a.challenge != nil {
-		receipt, err = s.tagged(receipt, task, *a.challenge, r.GetTag())
+	if c := a.challenge(); c != nil {
+		receipt, err = s.tagged(receipt, a.task, *c, r.GetTag())
 		if err != nil {
-			return schedule.Failed, violation("result.tag: %v", err)
+			return receipt, violation("result.tag: %v", err)
 		}
 	}
-	if a.reply != nil {
-		a.reply <- receipt
-		return schedule.Delivered, nil
-	} else if r.GetHeld() {
-		return s.receiveTail(a, receipt, r.GetSize())
-	}
-
-	// The receipt counts even if the upload after it is broken, so the receipt is passed on first.
-	u := upload{session: s, task: task, hash: hash, size: r.GetSize()}
-	answer := task.Receive(Result{Receipt: receipt, Issue: a.issue, Upload: u.read})
-	if !u.begun {
-		u.receive(false)
-	}
-	return answer, u.broken
+	return receipt, nil
 }
 
-// receiveTail reads the tail of an update whose gradient has gone to a relay, and passes the result to its task.
-func (s *session) receiveTail(a *assignment, receipt audit.Receipt, size uint64) (schedule.Answer, error) {
-	job := a.task.Job
-	if !a.relayed || size != 4*uint64(job.UpdateSize(a.task.Task)-job.GradientWords()) {
-		return schedule.Failed, violation("result.held: needs a pass, and the size of the update's tail")
+// receiveResult passes a worker's result to its task. The assignment has left the session's list, so nothing else
+// changes it.
+func (s *session) receiveResult(
+	a *assignment, receipt audit.Receipt, r *assayv1.WorkRequest_Result,
+) (schedule.Answer, error) {
+	job, result := a.task.Job, Result{Receipt: receipt, Invited: a.invited, Stale: a.shed}
+	if r.GetHeld() { // only the tail of the update follows
+		if !a.relayed || r.GetSize() != 4*uint64(job.UpdateSize(a.task.Task)-job.GradientWords()) {
+			return schedule.Failed, violation("result.held: needs a pass, and the size of the update's tail")
+		}
+		result.Held = &HeldUpdate{Tail: make([]float32, r.GetSize()/4), session: s, assignment: a, receipt: receipt}
+		tail := codec.Bytes(result.Held.Tail)
+		_, err := s.receiveChunks(job, len(tail), func() {}, func(size int, next func(any) error) (blob.Hash, error) {
+			return chunk.Receive(tail, size, next)
+		})
+		if err != nil {
+			return schedule.Failed, err
+		}
+		return a.task.Receive(result), nil
 	}
-	held := &HeldUpdate{Tail: make([]float32, size/4), session: s, assignment: a, receipt: receipt}
-	if _, err := s.receiveChunks(job, held.Tail, int(size), func() {}); err != nil {
-		return schedule.Failed, err
+	// The receipt counts even if the upload after it is broken, so the receipt is passed on first.
+	u := upload{session: s, task: a.task, hash: receipt.Hash, size: r.GetSize()}
+	result.Upload = u.read
+	answer := a.task.Receive(result)
+	if !u.begun && u.begin() {
+		_, u.broken = s.receiveChunks(job, int(u.size), func() {}, discard)
 	}
-	return a.task.Receive(Result{Receipt: receipt, Issue: a.issue, Held: held}), nil
+	return answer, u.broken
 }
 
 // An upload is the chunks of an update, which follow a result on the worker's stream.
@@ -175,38 +187,51 @@ type upload struct {
 
 var errOtherHash = errors.New("the update does not have the hash that was signed")
 
+// begin reports whether the update has a size that its task allows.
+func (u *upload) begin() bool {
+	u.begun = true
+	if want := 4 * uint64(u.task.Job.UpdateSize(u.task.Task)); u.size != want && u.size != 0 {
+		u.broken = violation("result.size: is %d, and this task's update has %d bytes", u.size, want)
+	}
+	return u.broken == nil
+}
+
 // read receives the update, and checks it against the hash that the worker signed.
-func (u *upload) read() (training.Update, error) {
-	update, hash := u.receive(true)
-	if u.broken != nil {
+func (u *upload) read() (*tensors.Tensor, error) {
+	if !u.begin() {
 		return nil, u.broken
 	}
-	if hash != u.hash {
-		return nil, errOtherHash
+	var hash blob.Hash
+	update := u.task.Job.Shelf.Create(int(u.size / 4))
+	hash, u.broken = u.receiveChunks(u.task.Job, int(u.size), func() {}, update.Receive)
+	return checked(update, hash, u.hash, u.broken)
+}
+
+// checked returns an update that has been received, if nothing went wrong and it has the signed hash. Otherwise it
+// releases the update.
+func checked(update *tensors.Tensor, got, signed blob.Hash, err error) (*tensors.Tensor, error) {
+	if err == nil && got != signed {
+		err = errOtherHash
+	}
+	if err := cmp.Or(err, update.Err()); err != nil {
+		update.Release()
+		return nil, err
 	}
 	return update, nil
 }
 
-// receive reads the update's chunks from the stream, and discards them unless keep is set.
-func (u *upload) receive(keep bool) (update training.Update, hash blob.Hash) {
-	u.begun = true
-	job := u.task.Job
-	if want := 4 * uint64(job.UpdateSize(u.task.Task)); u.size != want && u.size != 0 {
-		u.broken = violation("result.size: is %d, and this task's update has %d bytes", u.size, want)
-		return nil, hash
-	}
-	if keep {
-		update = job.newUpdate(int(u.size / 4))
-	}
-	hash, u.broken = u.receiveChunks(job, update, int(u.size), func() {})
-	return update, hash
+// A receiver reads chunks that add up to size bytes with next, and returns their hash.
+type receiver func(size int, next func(any) error) (blob.Hash, error)
+
+func discard(size int, next func(any) error) (blob.Hash, error) {
+	return chunk.Receive(nil, size, next)
 }
 
-// receiveChunks reads size bytes of chunks into dst, or discards them if dst is empty, and returns their hash. An error
-// ends the stream.
-func (s *session) receiveChunks(job *Job, dst []float32, size int, progress func()) (blob.Hash, error) {
+// receiveChunks has a receiver read size bytes of chunks from the stream, and returns their hash. An error ends the
+// stream.
+func (s *session) receiveChunks(job *Job, size int, progress func(), into receiver) (blob.Hash, error) {
 	chunks := 0
-	hash, err := chunk.Receive(codec.Bytes(dst), size, func(piece any) error {
+	hash, err := into(size, func(piece any) error {
 		chunks++
 		if chunks*chunk.Size < size+chunk.Size { // a trickle of small chunks does not count as progress
 			defer progress()

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/assay/assay/internal/engine/blob"
@@ -15,6 +16,7 @@ type refusal string
 
 const (
 	uninvited refusal = "without an invitation, which the job asks for"
+	dismissed refusal = "shut out of the job, since a referee got another result"
 	drained   refusal = "drained by the operator"
 	paused    refusal = "paused by a limit on their GPUs"
 	unstaked  refusal = "without the minimum stake"
@@ -35,6 +37,8 @@ func (s *session) objection(j *Job) refusal {
 	switch {
 	case !s.maySee(j):
 		return uninvited
+	case slices.Contains(j.shutOut, s.id):
+		return dismissed
 	case s.record.GetDrained():
 		return drained
 	case s.paused != "":

@@ -127,7 +127,7 @@ type parcel struct {
 }
 
 // storeParcel sends a model transfer to this relay, unless the relay has it, and returns a pass for fetching it. It
-// returns nil if the relay is too far behind, since each queued transfer keeps its weights in memory.
+// returns nil if the relay is too far behind, since each queued transfer holds its weights.
 func (s *session) storeParcel(j *Job, content modelTransfer) *assayv1.Pass {
 	f, kept := s.fleet, s.parcels[j]
 	p := parcel{hash: content.Hash, changes: len(content.changes)}
@@ -142,7 +142,7 @@ func (s *session) storeParcel(j *Job, content modelTransfer) *assayv1.Pass {
 	}
 	p.number, p.secret = f.nextNumber(), newSecret()
 	s.parcels[j], s.unsentParcels = append(kept, p), s.unsentParcels+1
-	s.enqueue(func(out sender) error {
+	s.enqueue(content.Weights, func(out sender) error {
 		defer func() {
 			f.mu.Lock()
 			defer f.mu.Unlock()

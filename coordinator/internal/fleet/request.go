@@ -3,11 +3,10 @@ package fleet
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/tensors"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -34,11 +33,12 @@ type request struct {
 	job         *Job
 	words, size int
 
-	unwanted atomic.Bool
-	done     chan struct{} // closed once the fields below are set
-	tag      *assayv1.Tag
-	update   training.Update
-	hash     blob.Hash
+	done chan struct{} // closed once the reply has come
+	tag  *assayv1.Tag
+	hash blob.Hash
+	// The fleet's lock guards these fields. update is nil unless chunks have come, and nobody has taken them.
+	unwanted bool
+	update   *tensors.Tensor
 }
 
 // request queues the message that asks the peer for a tag, an update or a sum. The caller holds the fleet's lock.
@@ -60,29 +60,56 @@ func (s *session) receiveReply(m *assayv1.WorkRequest_Reply) (err error) {
 	s.fleet.mu.Lock()
 	r := s.requests[m.GetTicket()]
 	delete(s.requests, m.GetTicket())
+	wanted := r != nil && !r.unwanted
 	s.fleet.mu.Unlock()
 	if r == nil || m.GetSize() != 0 && m.GetSize() != 4*uint64(r.words) {
 		return violation("got a reply that fits no request")
 	}
 	r.tag = m.GetTag()
-	if m.GetSize() > 0 {
-		progress := func() {}
-		if !r.unwanted.Load() {
-			r.update, progress = r.job.newUpdate(r.size)[:r.words], s.replying.Notify
+	if m.GetSize() > 0 && !wanted {
+		_, err = s.receiveChunks(r.job, int(m.GetSize()), func() {}, discard)
+	} else if m.GetSize() > 0 {
+		update := r.job.Shelf.Create(r.size)
+		r.hash, err = s.receiveChunks(r.job, int(m.GetSize()), s.replying.Notify, update.Receive)
+		s.fleet.mu.Lock()
+		r.update = update
+		if r.unwanted || err != nil {
+			r.forget()
 		}
-		r.hash, err = s.receiveChunks(r.job, r.update, int(m.GetSize()), progress)
-		if err != nil {
-			return err
-		}
+		s.fleet.mu.Unlock()
 	}
-	close(r.done)
-	return nil
+	if err == nil {
+		close(r.done)
+	}
+	return err
+}
+
+// forget drops the reply to a request, whenever that comes. The caller holds the fleet's lock.
+func (r *request) forget() {
+	r.unwanted = true
+	if r.update != nil {
+		r.update.Release()
+		r.update = nil
+	}
 }
 
 // await waits for the reply to a request. Each time that the peer makes no progress on any reply for as long as
-// patience, await calls silent, and gives up if that returns an error.
-func (r *request) await(ctx context.Context, patience time.Duration, silent func() error) error {
-	defer r.unwanted.Store(true)
+// patience, await calls silent, and gives up if that returns an error. The caller gets a reference to the update that
+// came with the reply, if one did.
+func (r *request) await(
+	ctx context.Context, patience time.Duration, silent func() error,
+) (update *tensors.Tensor, err error) {
+	err = r.wait(ctx, patience, silent)
+	r.fleet.mu.Lock()
+	defer r.fleet.mu.Unlock()
+	if err == nil {
+		update, r.update = r.update, nil
+	}
+	r.forget()
+	return update, err
+}
+
+func (r *request) wait(ctx context.Context, patience time.Duration, silent func() error) error {
 	for {
 		select {
 		case <-r.done:

@@ -7,7 +7,6 @@ import (
 
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/jobproto"
-	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -40,8 +39,11 @@ func (s *session) sendLoop() error {
 		unsent := s.unsent
 		s.unsent = nil
 		s.fleet.mu.Unlock()
-		for i := 0; i < len(unsent) && err == nil; i++ {
-			err = unsent[i](out)
+		for _, next := range unsent {
+			if err == nil {
+				err = next.write(out)
+			}
+			next.done()
 		}
 		if err != nil {
 			return err
@@ -93,6 +95,7 @@ func forgetMessage(jobID string) *assayv1.WorkResponse {
 // sendAssignment sends an assignment, after the job's brief and the task's weights if the peer lacks them.
 func (s sender) sendAssignment(a *assignment) error {
 	job, weights := a.task.Job, a.task.Weights
+	direct := a.question != nil || a.task.Assigned(s.id, a.invited)
 	held, briefed := s.models[job.ID]
 	if !briefed {
 		// The peer may need the memory of a job that has just ended, so it is first told to forget that job.
@@ -110,12 +113,12 @@ func (s sender) sendAssignment(a *assignment) error {
 		}
 	}
 	message := &assayv1.WorkResponse_Assignment{
-		Ticket: a.number, Task: jobproto.TaskMessage(job.ID, a.task.Task, weights.Hash), HashOnly: a.reply != nil,
+		Ticket: a.number, Task: jobproto.TaskMessage(job.ID, a.task.Task, weights.Hash), HashOnly: a.question != nil,
 	}
 	s.fleet.mu.Lock()
-	if a.challenge != nil {
-		message.Challenge = a.challenge[:]
-	} else if !message.GetHashOnly() {
+	if c := a.challenge(); c != nil {
+		message.Challenge = c[:]
+	} else if !direct {
 		message.Pass = a.task.passFor(s.session)
 	}
 	a.model, a.relayed = s.models[job.ID], message.GetPass() != nil
@@ -152,14 +155,16 @@ func (s sender) sendModel(job *Job, weights *Weights, last *sentModel) error {
 
 // sendTransfer sends a header, and then the content of a model transfer in chunks.
 func (s sender) sendTransfer(job *Job, header *assayv1.WorkResponse, content modelTransfer) error {
-	data, err := content.bytes()
-	if err != nil {
-		return err
-	} else if err := s.send(header); err != nil {
+	if err := s.send(header); err != nil {
 		return err
 	}
 	if s.role != assayv1.Role_ROLE_VERIFIER {
-		job.BytesDown.Add(uint64(len(data)))
+		job.BytesDown.Add(content.size())
 	}
-	return chunk.Lend(data).Send(s.send)
+	for _, part := range content.parts() {
+		if err := part.Send(s.send); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -15,7 +16,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/node/gpu"
@@ -54,17 +54,17 @@ type session struct {
 	// These are the limits that the peer's owner has set.
 	minPrice, memoryBytes uint64
 	concurrency           int
+	// referee says that the peer was a referee when it joined. onCPU is the peer's word that it computes on its CPU.
+	referee, onCPU bool
 
 	beats    *rate.Limiter
 	queued   wait.Signal
-	replying wait.Signal   // notified for each chunk of a reply that is still wanted
-	asking   chan struct{} // a semaphore that counts the peer's unanswered calls of Ask
+	replying wait.Signal // notified for each chunk of a reply that is still wanted
 
 	// The fleet's lock guards all of the fields below.
 	assignments  []*assignment // unanswered, in the order of sending
-	unsent       []func(sender) error
+	unsent       []outgoing
 	requests     map[uint64]*request // unanswered
-	lagging      bool                // whether the peer is late with an audit
 	record       *replicapb.Peer
 	missingStake uint64
 	heartbeat    *assayv1.WorkRequest_Heartbeat // the peer's last heartbeat, made safe to display
@@ -85,37 +85,61 @@ type session struct {
 
 // An assignment is a task that has been leased to one peer. A peer answers its assignments in the order of sending.
 type assignment struct {
-	number uint64
-	task   *Task
-	issue  int
-	reply  chan<- audit.Receipt // set only for an audit from Ask, and closed when the peer has answered
-	// challenge, unless nil, is the challenge for which an audit wants the update's tag.
-	challenge *codec.Challenge
+	number   uint64
+	task     *Task
+	question *question // nil unless the assignment is an audit
+	invited  bool      // whether the peer was invited when it got the assignment
 
-	// These fields are set as the assignment is sent. The fleet's lock guards them.
+	// The fleet's lock guards these fields. The first two are set as the assignment is sent.
 	model   *sentModel
 	relayed bool
+	shed    bool // whether the assignment's reference to the task's weights has been released
 }
 
-// enqueue queues a write to the peer's stream. The caller holds the fleet's lock.
-func (s *session) enqueue(write func(sender) error) {
-	if s.ctx.Err() == nil {
-		s.unsent = append(s.unsent, write)
-		s.queued.Notify()
+// challenge returns the challenge for which an audit wants the update's tag, or nil.
+func (a *assignment) challenge() *codec.Challenge {
+	if a.question == nil {
+		return nil
 	}
+	return a.question.challenge
+}
+
+// An outgoing is a queued write to a peer's stream.
+type outgoing struct {
+	write   func(sender) error
+	weights *Weights // unless nil, weights that are held until the write is done
+}
+
+func (o outgoing) done() {
+	if o.weights != nil {
+		o.weights.Release()
+	}
+}
+
+// enqueue queues a write to the peer's stream. Unless they are nil, weights are held until the write is done. The
+// caller holds the fleet's lock.
+func (s *session) enqueue(weights *Weights, write func(sender) error) {
+	if s.ctx.Err() != nil {
+		return
+	} else if weights != nil {
+		weights.Retain()
+	}
+	s.unsent = append(s.unsent, outgoing{write, weights})
+	s.queued.Notify()
 }
 
 // tell queues a message for the peer. The caller holds the fleet's lock.
 func (s *session) tell(m *assayv1.WorkResponse) {
-	s.enqueue(func(out sender) error { return out.send(m) })
+	s.enqueue(nil, func(out sender) error { return out.send(m) })
 }
 
 // assign numbers an assignment and queues it for the peer. The caller holds the fleet's lock.
 func (s *session) assign(a *assignment) {
-	a.number = s.fleet.nextNumber()
+	a.number, a.invited = s.fleet.nextNumber(), s.isInvited()
+	a.task.Weights.Retain()
 	s.assignments = append(s.assignments, a)
 	s.given[a.task.Job.ID] = true
-	s.enqueue(func(out sender) error { return out.sendAssignment(a) })
+	s.enqueue(a.task.Weights, func(out sender) error { return out.sendAssignment(a) })
 }
 
 // Serve runs a peer's stream to its end, and returns the error that the peer should be told. If key is not nil, the
@@ -161,14 +185,28 @@ func (s *session) run() (err error) {
 	f.staffed.Notify()
 	log := f.config.Log.With("peer", s.id, "role", s.role)
 	log.Info("peer joined", "hardware", s.hardware)
-	f.streams.Go(func() { s.end(s.sendLoop()) })
+	var sending sync.WaitGroup
+	sending.Go(func() { s.end(s.sendLoop()) })
 	for err == nil {
 		err = s.receiveAnswer()
 	}
 	f.change(func() { f.remove(s, err) })
 	log.Info("peer left", "cause", status.Convert(context.Cause(s.ctx)).Message())
 	f.config.Left(s.id)
+	sending.Wait()
+	f.change(s.releaseWeights)
 	return err
+}
+
+// releaseWeights lets go of all that a session which has ended still holds. The caller holds the fleet's lock.
+func (s *session) releaseWeights() {
+	for _, a := range s.assignments {
+		a.letGo()
+	}
+	for _, next := range s.unsent {
+		next.done()
+	}
+	s.assignments, s.unsent = nil, nil
 }
 
 // greet sends the peer a nonce to sign, and checks the hello in which the peer proves that it holds its key.
@@ -187,7 +225,7 @@ func (s *session) greet() error {
 	s.concurrency = int(min(max(hello.GetConcurrency(), 1), gpu.MaxDevices))
 	s.relayID = Printable(hello.GetRelay())
 	s.boardRelayID = s.relayID
-	s.asking = make(chan struct{}, askDepth*s.concurrency)
+	s.onCPU = hello.GetOnCpu()
 	if s.key == nil {
 		s.key = hello.GetPublicKey()
 	}

@@ -33,7 +33,13 @@ func (f *Fleet) Shortage(j *Job) string {
 	return reason
 }
 
-// isStaffed reports whether enough workers take a job for its tasks to go out.
+// IsStaffed reports whether enough workers take a job for its tasks to go out.
+func (f *Fleet) IsStaffed(j *Job) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.isStaffed(j)
+}
+
 func (f *Fleet) isStaffed(j *Job) bool { return f.board.Workers(j.ID) >= j.MinWorkers }
 
 // honesty estimates the chance that a peer passes its next audit, by Laplace's rule of succession.
@@ -119,6 +125,8 @@ func (f *Fleet) occupation(s *session) (assayv1.PeerActivity, string) {
 		return idle, "idle, and declining a job whose base it cannot load: " + s.loads[f.jobs[0].ID].failure
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == uninvited:
 		return idle, "idle, since a job is only for workers that joined with an invitation"
+	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == dismissed:
+		return idle, "idle, and shut out of a job since a referee got another result; check this machine's hardware"
 	case len(taken) == 0 && s.refusals[f.jobs[0].ID] == tooCheap:
 		return idle, fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, "+
 			"which is under its --min-price", xmr.Format(f.jobs[0].Price))

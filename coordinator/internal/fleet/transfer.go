@@ -3,9 +3,8 @@ package fleet
 import (
 	"slices"
 
+	"github.com/assay/assay/coordinator/internal/tensors"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/codec"
-	"github.com/assay/assay/internal/engine/training"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -14,17 +13,17 @@ import (
 type deltaLog struct {
 	round   int         // how many rounds the weights have been trained for
 	from    []blob.Hash // the hash of the weights to which each delta applies
-	changes []training.Change
+	changes []*tensors.Tensor
 	rooted  bool // whether the deltas go back to the job's initial weights
 }
 
 // deltaLogAfter returns the log of the weights that result from applying the model delta c to w.
-func (w *Weights) deltaLogAfter(c training.Change) deltaLog {
-	stale := max(len(w.changes)+1-(w.size-1)/len(c), 0)
+func (w *Weights) deltaLogAfter(c *tensors.Tensor) deltaLog {
+	stale := max(len(w.changes)+1-(w.Values.Len()-1)/c.Len(), 0)
 	return deltaLog{
 		round: w.round + 1, rooted: w.rooted && stale == 0,
 		from:    slices.Concat(w.from, []blob.Hash{w.Hash})[stale:],
-		changes: slices.Concat(w.changes, []training.Change{c})[stale:],
+		changes: slices.Concat(w.changes, []*tensors.Tensor{c})[stale:],
 	}
 }
 
@@ -32,7 +31,7 @@ func (w *Weights) deltaLogAfter(c training.Change) deltaLog {
 type modelTransfer struct {
 	*Weights
 	form    assayv1.ModelForm
-	changes []training.Change
+	changes []*tensors.Tensor
 }
 
 // whole returns the transfer that sends all of the weights.
@@ -51,24 +50,18 @@ func (w *Weights) transferFrom(held blob.Hash) modelTransfer {
 	return w.whole()
 }
 
-// size returns the length of the transfer in bytes.
-func (s modelTransfer) size() (size uint64) {
+// parts returns the tensors that make up the transfer, in order.
+func (s modelTransfer) parts() []*tensors.Tensor {
 	if s.form == assayv1.ModelForm_MODEL_FORM_WHOLE {
-		return 4 * uint64(s.Weights.size)
+		return []*tensors.Tensor{s.Values}
 	}
-	for _, c := range s.changes {
-		size += 4 * uint64(len(c))
-	}
-	return size
+	return s.changes
 }
 
-// bytes returns the content of the transfer, which the caller must not change.
-func (s modelTransfer) bytes() ([]byte, error) {
-	if s.form == assayv1.ModelForm_MODEL_FORM_WHOLE {
-		values, err := s.Values()
-		return codec.Bytes(values), err
-	} else if len(s.changes) == 1 {
-		return codec.Bytes(s.changes[0]), nil
+// size returns the length of the transfer in bytes.
+func (s modelTransfer) size() (size uint64) {
+	for _, part := range s.parts() {
+		size += 4 * uint64(part.Len())
 	}
-	return codec.Bytes(slices.Concat(s.changes...)), nil
+	return size
 }

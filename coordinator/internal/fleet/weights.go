@@ -1,86 +1,96 @@
 package fleet
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"os"
-	"runtime"
-	"sync"
+	"cmp"
+	"slices"
+	"sync/atomic"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/assay/assay/coordinator/internal/tensors"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/codec"
-	"github.com/assay/assay/internal/engine/training"
 )
 
-// SpillBytes is the size from which weights that wait for an audit are kept on disk rather than in memory.
-const SpillBytes = 4 << 20
+// LingeringWeights is how many earlier rounds' weights of one job the fleet holds for workers that are late.
+const LingeringWeights = 4
 
-// Weights is the model's weights at the start of one round. It lives for as long as any task needs it, never changes,
-// and is safe for concurrent use.
+var errBehind = status.Error(codes.DeadlineExceeded,
+	"the job has gone on for many rounds while its weights were sent; the link may be too slow for this job")
+
+// Weights is the model's weights at the start of one round, with the model deltas that led to them. It never changes,
+// is safe for concurrent use, and lives until its last reference is released.
 type Weights struct {
-	Hash blob.Hash
+	Hash   blob.Hash
+	Values *tensors.Tensor
 
 	deltaLog
-	size   int
-	mu     sync.Mutex
-	values []float32 // nil once spilled
-	path   string
+	references atomic.Int64
 }
 
-// NewWeights takes ownership of the weights in a training state. Unless change is nil, it is the model delta that
-// turned last into these weights.
-func NewWeights(s *training.State, last *Weights, change training.Change) *Weights {
-	w := &Weights{
-		Hash: training.Hash(s.Weights), deltaLog: deltaLog{round: s.Round, rooted: s.Round == 0},
-		size: len(s.Weights), values: s.Weights,
-	}
+// NewWeights takes over a reference to the weights after a number of rounds, and gives the caller one to the result.
+// Unless change is nil, it is the model delta that turned last into these weights, and its reference is taken over too.
+func NewWeights(hash blob.Hash, values *tensors.Tensor, round int, last *Weights, change *tensors.Tensor) *Weights {
+	w := &Weights{Hash: hash, Values: values, deltaLog: deltaLog{round: round, rooted: round == 0}}
+	w.references.Store(1)
 	if change != nil {
 		w.deltaLog = last.deltaLogAfter(change)
+		for _, c := range w.changes {
+			c.Retain()
+		}
+		change.Release()
 	}
 	return w
 }
 
-// Values returns the weights, which the caller must not change.
-func (w *Weights) Values() ([]float32, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.values != nil {
-		return w.values, nil
+// Retain takes another reference to weights of which the caller knows that one is held.
+func (w *Weights) Retain() { w.references.Add(1) }
+
+// Release gives up one reference to the weights.
+func (w *Weights) Release() {
+	if w.references.Add(-1) == 0 {
+		w.Values.Release()
+		for _, c := range w.changes {
+			c.Release()
+		}
 	}
-	file, err := os.Open(w.path)
-	if err != nil {
-		return nil, err
-	}
-	values := make([]float32, w.size)
-	_, err = io.ReadFull(file, codec.Bytes(values))
-	err = errors.Join(err, file.Close())
-	if err == nil && training.Hash(values) != w.Hash {
-		// A referee that used damaged weights would convict honest workers.
-		err = fmt.Errorf("the weights in %s are damaged: they do not have the hash %s", w.path, w.Hash)
-	}
-	return values, err
 }
 
-// Spill moves large weights to a file in dir, which is deleted once nothing refers to w.
-func (w *Weights) Spill(dir string) error {
-	if 4*w.size < SpillBytes {
-		return nil
+// shed lets go of the weights that a job's unanswered assignments hold, apart from the current weights and the newest
+// few of the others. Otherwise workers that never answer could fill the leader's disk. A worker that has yet to be sent
+// weights that are on disk is disconnected. The caller holds the fleet's lock.
+func (f *Fleet) shed(j *Job, keep int, current *Weights) {
+	type holder struct {
+		*session
+		*assignment
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.values == nil {
-		return nil
+	var holders []holder
+	for _, s := range f.sessions {
+		for _, a := range s.assignments {
+			if a.task.Job == j && a.task.Weights != current && !a.shed && (a.question == nil || keep == 0) {
+				holders = append(holders, holder{s, a})
+			}
+		}
 	}
-	file, err := os.CreateTemp(dir, "model-*")
-	if err != nil {
-		return err
+	slices.SortFunc(holders, func(a, b holder) int { return cmp.Compare(b.task.Weights.round, a.task.Weights.round) })
+	var kept []*Weights
+	for _, h := range holders {
+		switch w := h.task.Weights; {
+		case slices.Contains(kept, w):
+		case len(kept) < keep:
+			kept = append(kept, w)
+		case h.model != nil:
+			h.letGo()
+		case keep > 0 && w.Values.Resident() == nil:
+			h.end(errBehind)
+		}
 	}
-	runtime.AddCleanup(w, func(path string) { _ = os.Remove(path) }, file.Name())
-	_, err = file.Write(codec.Bytes(w.values))
-	err = errors.Join(err, file.Close())
-	if err == nil {
-		w.values, w.path = nil, file.Name()
+}
+
+// letGo releases the weights of an assignment, unless that has been done. The caller holds the fleet's lock.
+func (a *assignment) letGo() {
+	if !a.shed {
+		a.shed = true
+		a.task.Weights.Release()
 	}
-	return err
 }

@@ -3,58 +3,50 @@ package leader
 import (
 	"time"
 
-	"github.com/assay/assay/coordinator/internal/audit"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/jobrun"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/engine/codec"
-	"github.com/assay/assay/internal/job/jobproto"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 // convict commits the one Raft entry that bans a cheat, stores the evidence, and rewinds the jobs that the cheat has
 // worked on.
-func (l *Leader) convict(
-	job *assayv1.JobStart, task *fleet.Task, cheat audit.Receipt, v audit.Verdict, auditBegan time.Time,
-) error {
+func (l *Leader) convict(e *jobrun.Convict) error {
 	l.convicting.Lock()
 	defer l.convicting.Unlock()
-	if auditBegan.Before(l.pardoned[cheat.Peer]) {
-		// Since this audit began, the peer has been convicted, which undid this task too, and then pardoned.
+	c := proto.CloneOf(e.Command)
+	if e.Signed.Before(l.pardoned[c.GetPeer()]) {
+		// Since it signed, the peer has been convicted, which undid this task too, and then pardoned.
 		return nil
 	}
 	// The cheat is shut out first, so that the list of its jobs cannot grow.
-	l.Fleet.Convict(cheat.Peer)
+	l.Fleet.Convict(c.GetPeer())
 	var done bool
-	if err := l.Node.State.View(func(tx *state.Tx) { done = tx.Banned(cheat.Peer) }); err != nil || done {
+	if err := l.Node.State.View(func(tx *state.Tx) { done = tx.Banned(c.GetPeer()) }); err != nil || done {
+		l.catchUp() // an earlier attempt may have committed the conviction and lost the answer
 		return err
 	}
 
 	// With the task's weights, anyone can check the evidence.
-	weights, err := task.Weights.Values()
+	weights, err := l.Node.Blobs.Local.PutFrom(e.Weights.Tensor.(*fleet.Weights).Values.Reader())
 	if err != nil {
 		return err
-	}
-	if err := l.Node.Blobs.Put(l.Term, codec.Bytes(weights)); err != nil {
+	} else if err := l.Node.Blobs.Replicate(l.Term, weights); err != nil {
 		return err
 	}
-	c := &replicapb.Convict{Peer: cheat.Peer, Role: cheat.Role, Evidence: &assayv1.Evidence{
-		Job:      job,
-		Task:     jobproto.TaskMessage(task.Job.ID, task.Task, task.Weights.Hash),
-		Wrong:    cheat.Proto(),
-		TrueHash: v.Truth.Hash.Bytes(),
-	}}
-	for _, witness := range v.Right {
-		c.Evidence.Witnesses = append(c.Evidence.Witnesses, witness.Proto())
-	}
-	l.eachRun(func(r *run) {
-		if s := r.standings[cheat.Peer]; s != nil && s.touched {
-			c.TouchedJobs = append(c.TouchedJobs, r.id)
+	for _, j := range l.runningJobs() {
+		j.mu.Lock()
+		if j.machine.Touched(c.GetPeer()) {
+			c.TouchedJobs = append(c.TouchedJobs, j.id)
 		}
-	})
+		j.mu.Unlock()
+	}
 	if _, err = l.Apply(&replicapb.Command{Kind: &replicapb.Command_Convict{Convict: c}}); err == nil {
+		task := c.GetEvidence().GetTask()
 		l.Log.Warn("peer convicted",
-			"peer", cheat.Peer, "role", cheat.Role, "job", task.Job.ID, "round", task.Task.Round)
+			"peer", c.GetPeer(), "role", c.GetRole(), "job", task.GetJobId(), "round", task.GetRound())
 	}
 	return err
 }

@@ -2,8 +2,8 @@ package leader
 
 import (
 	"context"
-	"slices"
 
+	"github.com/assay/assay/coordinator/internal/jobrun"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/engine/blob"
@@ -13,38 +13,12 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// curveOf returns the training losses and validation scores of some rounds. The final evaluation has no training loss.
-func (r *run) curveOf(rounds []*round) *replicapb.Curve {
-	c := new(replicapb.Curve)
-	for i, rd := range rounds {
-		if i == 0 {
-			c.FirstRound = rd.record.GetRound()
-		}
-		if rd.record.GetRound() < r.record.GetStatus().GetRounds() {
-			c.Losses = append(c.Losses, rd.record.GetLoss())
-		}
-		if rd.validation != nil {
-			c.Validations = append(c.Validations, rd.validation)
-		}
-	}
-	return c
-}
-
-// withUnsealed calls visit, with the job's lock held, on the finished rounds that follow the sealed rounds in a job's
-// record. It does not call visit if there are no such rounds, as when they have been sealed since the record was read.
-func (l *Leader) withUnsealed(record *replicapb.Job, visit func(*run, []*round)) {
-	status := record.GetStatus()
-	j := l.job(status.GetId())
-	if j == nil {
-		return
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if r := j.run; r != nil && r.rewinds() == status.GetRewinds() {
-		isNext := func(rd *round) bool { return rd.record.GetRound() == status.GetSealedRound() }
-		if i := slices.IndexFunc(r.unsealed, isNext); i >= 0 {
-			visit(r, r.unsealed[i:])
-		}
+// viewMachine calls visit on the machine of a job that has not ended, with the job's lock held.
+func (l *Leader) viewMachine(jobID string, visit func(*jobrun.Machine)) {
+	if j := l.job(jobID); j != nil {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		visit(j.machine)
 	}
 }
 
@@ -77,8 +51,9 @@ func (l *Leader) History(id string) (*assayv1.GetJobHistoryResponse, error) {
 	}
 	status := record.GetStatus()
 	rounds := status.GetSealedRound()
-	l.withUnsealed(record, func(r *run, unsealed []*round) {
-		curves, rounds = append(curves, r.curveOf(unsealed)), rounds+uint32(len(unsealed))
+	l.viewMachine(id, func(m *jobrun.Machine) {
+		unsealed := m.UnsealedCurve(status)
+		curves, rounds = append(curves, unsealed), rounds+uint32(len(unsealed.GetLosses()))
 	})
 
 	// The number of rounds in each point is a power of two, so that the curve keeps its shape as it grows.
@@ -156,8 +131,8 @@ func (l *Leader) Rounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*ass
 	if r.GetPageSize() > 0 {
 		size = min(size, r.GetPageSize())
 	}
-	var unsealed []*round
-	l.withUnsealed(record, func(_ *run, rounds []*round) { unsealed = slices.Clone(rounds) })
+	var unsealed []jobrun.RoundView
+	l.viewMachine(r.GetId(), func(m *jobrun.Machine) { unsealed = m.UnsealedRounds(status) })
 	list.end = min(list.end+uint32(len(unsealed)), status.GetRounds())
 	if r.Before != nil {
 		list.end = min(list.end, r.GetBefore())
@@ -194,14 +169,8 @@ func (l *Leader) Rounds(ctx context.Context, r *assayv1.ListRoundsRequest) (*ass
 			return nil, err
 		}
 	}
-	if j := l.job(r.GetId()); j != nil {
-		j.mu.Lock()
-		for _, rd := range unsealed {
-			list.add(rd.record, false, func(slot int) (string, bool) {
-				return rd.accepted[slot].Peer, rd.accepted[slot].audited()
-			})
-		}
-		j.mu.Unlock()
+	for _, rd := range unsealed {
+		list.add(rd.Record, false, func(slot int) (string, bool) { return rd.Workers[slot], rd.Audited[slot] })
 	}
 	return list.ListRoundsResponse, l.Node.State.View(func(tx *state.Tx) {
 		for _, worker := range list.GetWorkers() {

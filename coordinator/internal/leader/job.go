@@ -1,247 +1,211 @@
 package leader
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
-
-	"google.golang.org/protobuf/proto"
+	"sync/atomic"
+	"time"
 
 	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/jobrun"
+	"github.com/assay/assay/coordinator/internal/referee"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
-	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/job/guard"
-	"github.com/assay/assay/internal/job/jobspec"
-	"github.com/assay/assay/internal/job/quality"
-	"github.com/assay/assay/internal/sys/wait"
-	"github.com/assay/assay/internal/wire/jobinfo"
-	assayv1 "github.com/assay/assay/proto/assay/v1"
+	"github.com/assay/assay/internal/job/auditdraw"
 )
 
-// errRewound ends a run whose job has been set back to a checkpoint, which makes the run's unsealed work useless.
-var errRewound = errors.New("the job was rewound")
+// tickInterval is how often a job's machine is told that time has passed.
+const tickInterval = 250 * time.Millisecond
 
-// A job is what the leader keeps for one unfinished job throughout a term. It outlasts the job's runs, of which each
-// rewind starts another.
+// A job is one unfinished job's machine, with all that carries out the machine's effects.
+//
+// The job's lock puts the events in order. A goroutine for each job would do the same, but every result would then wait
+// twice for the scheduler, which shows in rounds of a few milliseconds.
 type job struct {
-	leader *Leader
-	id     string
-	log    *slog.Logger
-	// cancelled is closed once the job's owner has asked for its end.
-	cancelled chan struct{}
-	// changed is notified when one of the job's audits is settled.
-	changed wait.Signal
+	leader    *Leader
+	id, owner string
+	log       *slog.Logger
+	// ctx ends with the job or the term.
+	ctx context.Context
+	end context.CancelFunc
+	// These count the bytes that peers have sent for the job and have been sent, as updates, as weights and as blobs.
+	traffic   fleet.Traffic
+	bytesData atomic.Uint64
 
-	mu      sync.Mutex
-	work    *fleet.Job // nil before the first run, and during a pause
-	run     *run
-	runs    uint32
-	totals  *replicapb.Totals
-	awaited map[*fleet.Weights]int          // how many open audits need each round's weights
-	memory  int64                           // the bytes reserved from the leader's MemoryBytes
-	unpaid  map[string]*assayv1.UnpaidTasks // each worker's unpaid tasks since the last seal
-	trouble string                          // why the last run could not go on
+	mu          sync.Mutex
+	machine     *jobrun.Machine
+	opened      *openJob // the job as it was last opened, or nil
+	scheduled   bool     // whether the fleet has the job
+	reservation *reservation
+	postings    map[*jobrun.Task]*posting
+	buckets     map[*jobrun.Bucket]*fleet.AggregationBucket
+	examinings  map[jobrun.Effect]func() // withdraws each *Ask or *Recompute that is under way
+	direct      bool                     // whether the machine's last step has asked for a direct upload
+	pausedAt    time.Time                // when the job paused for lack of money, or zero
+}
+
+// An openJob is what it takes to compute a job's rounds.
+type openJob struct {
+	*fleet.Job
+	plan     *jobrun.Plan
+	needs    needs
+	referee  *referee.Queue
+	training trainer
 }
 
 func newJob(l *Leader, record *replicapb.Job) *job {
 	id := record.GetStatus().GetId()
 	j := &job{
-		leader: l, id: id, log: l.Log.With("job", id), cancelled: make(chan struct{}),
-		totals: new(replicapb.Totals), awaited: map[*fleet.Weights]int{}, unpaid: map[string]*assayv1.UnpaidTasks{},
+		leader: l, id: id, owner: state.Owner(record), log: l.Log.With("job", id),
+		machine: jobrun.New(jobrun.Config{
+			ClusterID: l.ClusterID, Term: l.termNumber, Dice: fleet.NewDice(), NewKeyTasks: auditdraw.NewKeyTasks,
+		}),
+		postings: map[*jobrun.Task]*posting{}, buckets: map[*jobrun.Bucket]*fleet.AggregationBucket{},
+		examinings: map[jobrun.Effect]func(){},
 	}
-	proto.Merge(j.totals, record.GetTotals())
+	j.ctx, j.end = context.WithCancel(l.Term)
+	j.traffic.BytesUp.Store(record.GetTotals().GetBytesUp())
+	j.traffic.BytesDown.Store(record.GetTotals().GetBytesDown())
+	j.bytesData.Store(record.GetTotals().GetBytesData())
 	return j
 }
 
-// follow cancels the job, or stops its present run, if the job's latest record shows a cancellation, a rewind or the
-// end of a pause.
-func (j *job) follow(record *replicapb.Job) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if record.GetCancelling() && !j.isCancelled() {
-		close(j.cancelled)
-	}
-	if j.run != nil && j.run.rewinds() < record.GetStatus().GetRewinds() {
-		j.run.stop(errRewound)
-	} else if j.run != nil && isPaused(j.run.record) && !isPaused(record) {
-		j.run.stop(errPausing)
-	}
-}
-
-func (j *job) isCancelled() bool {
-	select {
-	case <-j.cancelled:
-		return true
-	default:
-		return false
-	}
-}
-
-// drive is the job's goroutine. It starts one run after another, until the job or the term ends.
+// drive is the job's goroutine. It ticks the machine until the job or the term ends.
 func (j *job) drive() {
-	l := j.leader
-	defer j.close()
-	for l.Term.Err() == nil {
-		r, err := j.newRun()
-		if r != nil {
-			err = r.train()
-		} else if err == nil {
-			return
-		}
-		overtaken := errors.Is(err, errRewound) || errors.Is(err, errPausing) || errors.Is(err, state.ErrStale)
-		if err == nil || overtaken || l.Term.Err() != nil {
-			continue
-		}
-		j.log.Warn("the job is held up, and will go on from its last checkpoint", "error", err)
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for j.ctx.Err() == nil {
+		staffed := j.leader.Fleet.Staffed()
 		j.mu.Lock()
-		j.trouble = err.Error()
+		j.tick()
 		j.mu.Unlock()
-		_ = wait.For(l.Term, retryPause) // the loop sees the term's end
-	}
-}
-
-// newRun begins a run of the job from the replicated state. It returns nil if the job has ended.
-func (j *job) newRun() (*run, error) {
-	l := j.leader
-	r := &run{job: j, standings: map[string]*standing{}, bonds: map[string]uint64{}, sealing: make(chan struct{}, 1)}
-	// The lock ensures that no rewind is missed: either the record read here has it, or follow finds the new run.
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.run != nil {
-		j.run.abandon()
-	}
-	j.run = nil
-	err := l.Node.State.View(func(tx *state.Tx) {
-		r.record = tx.Job(j.id)
-		r.from = tx.LastSegment(r.record)
-		r.unreserved = tx.Escrow(r.record)
-	})
-	if err != nil || jobinfo.Ended(r.record.GetStatus()) {
-		return nil, err
-	}
-	r.chain = chain{length: r.record.GetSegments(), head: r.from.GetTranscriptHead()}
-	r.ctx, r.stop = context.WithCancelCause(l.Term)
-	r.restarts = j.runs
-	j.run, j.runs = r, j.runs+1
-	return r, nil
-}
-
-// open loads the job's spec and dataset and adds the job to the fleet's schedule, unless the job is open already.
-func (j *job) open(ctx context.Context, record *replicapb.Job) error {
-	if j.work != nil {
-		return nil
-	}
-	brief, err := jobspec.Open(j.id, record.GetSpec(), j.leader.Node.Blobs.Fetch(ctx))
-	if err != nil {
-		return err
-	}
-	spec := record.GetStatus().GetSpec()
-	work := &fleet.Job{
-		Brief:       brief,
-		MinWorkers:  int(spec.GetMinWorkers()),
-		Price:       record.GetStatus().GetPrice(),
-		PeerBytes:   peerMemoryOf(brief.Job),
-		Files:       append(jobinfo.ModelFiles(spec), brief.Data.Hash()),
-		Guarded:     spec.GetAuditRate() > 0 && guard.Covers(brief.Job),
-		InvitedOnly: spec.GetWorkers() == jobspec.Invited,
-	}
-	if index, tuned := jobinfo.PretrainedIndex(spec); tuned {
-		if err := offerPretrained(work, index, j.leader.Node.Blobs.Fetch(ctx)); err != nil {
-			return err
+		select {
+		case <-ticker.C:
+		case <-staffed:
+		case <-j.ctx.Done():
 		}
 	}
-	work.BytesUp.Store(record.GetTotals().GetBytesUp())
-	work.BytesDown.Store(record.GetTotals().GetBytesDown())
-	j.leader.Fleet.Open(work)
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.work = work
-	return nil
+	reservation, opened := j.reservation, j.opened
+	j.mu.Unlock()
+	if reservation != nil {
+		<-reservation.released
+	}
+	if opened != nil {
+		opened.referee.Close()
+	}
 }
 
-// close takes the job off the fleet's schedule, and gives back the memory that the job had reserved.
-func (j *job) close() {
-	l, work, memory := j.leader, j.work, j.memory
-	if work == nil {
+// tick tells the machine the time, and whether the job has enough workers. The caller holds the job's lock.
+func (j *job) tick() {
+	j.stepLocked(jobrun.Tick{
+		Staffed:   j.scheduled && j.leader.Fleet.IsStaffed(j.opened.Job),
+		PauseOver: !j.pausedAt.IsZero() && j.leader.pauseLeft(j.pausedAt) <= 0,
+	})
+}
+
+// follow gives the machine the job's latest record.
+func (j *job) follow(r jobrun.Record) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.stepLocked(r)
+	j.pausedAt = j.machine.PausedAt()
+}
+
+// step gives the machine an event, and carries out the effects.
+func (j *job) step(e jobrun.Event) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.stepLocked(e)
+}
+
+// stepLocked is step for a caller that holds the job's lock. After the term's end it does nothing, since the leader
+// then drops all that it holds.
+func (j *job) stepLocked(e jobrun.Event) {
+	if j.leader.Term.Err() != nil {
 		return
 	}
-	j.mu.Lock()
-	j.totals, j.work, j.memory = j.snapshotTotals(), nil, 0
-	j.mu.Unlock()
-	l.Fleet.Close(work)
-	l.referee.forget(work)
-	l.memory.Release(memory)
-	l.ended.Notify()
-}
-
-// start returns the first entry of the job's transcript.
-func (j *job) start(record *replicapb.Job) *assayv1.JobStart {
-	return &assayv1.JobStart{
-		ClusterId:       j.leader.ClusterID,
-		JobId:           j.id,
-		Spec:            record.GetSpec(),
-		AuditCommitment: blob.Sum(record.GetAuditKey()).Bytes(),
+	j.direct = false
+	for _, effect := range j.machine.Step(time.Now(), e) {
+		j.carryOut(effect)
 	}
 }
 
-// snapshotTotals returns a copy of the job's running totals. The caller must hold the job's lock.
-func (j *job) snapshotTotals() *replicapb.Totals {
-	totals := proto.CloneOf(j.totals)
-	if j.work != nil {
-		totals.BytesUp, totals.BytesDown = j.work.BytesUp.Load(), j.work.BytesDown.Load()
-	}
-	return totals
+// A counted is a tensor of the machine that has references. The tail of a relayed update has none.
+type counted interface {
+	Retain()
+	Release()
 }
 
-// Status returns the status in a job's record, with the progress that the job has made since its last seal.
-func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
-	status := record.GetStatus()
-	defer quality.Assess(status)
-	j := l.job(status.GetId())
-	if jobinfo.Ended(status) {
-		return status
-	} else if isPaused(record) {
-		status.Reason = l.pauseReason(status)
-		return status
+func retain(t jobrun.Tensor) {
+	if c, isCounted := t.(counted); isCounted {
+		c.Retain()
 	}
-	status.Reason = "starting"
-	if j == nil {
-		return status
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	state.ShowTotals(status, j.snapshotTotals())
-	r := j.run
-	switch {
-	case j.trouble != "":
-		status.Reason = j.trouble
-	case j.work != nil && j.memory == 0:
-		status.Reason = cmp.Or(l.Fleet.Shortage(j.work), fmt.Sprintf(
-			"waiting for %d MiB of the leader's --memory, which has %d in all",
-			MemoryOf(j.work.Job)>>20, l.MemoryBytes>>20))
-	case j.work != nil && r != nil && r.shown.weights != nil && r.rewinds() == status.GetRewinds():
-		status.Round, status.ModelHash = r.shown.round, j.work.ModelHash(r.shown.weights.Hash).String()
-		status.TrainLoss = float64(r.shown.loss)
-		status.ValidationLoss, status.ValidationAccuracy = r.shown.validation.Loss, r.shown.validation.Accuracy
-		status.ToleratedWorkers = uint32(l.Fleet.Tolerated(j.work))
-		status.Reason = r.holdUp()
-		if status.GetReason() == "" {
-			status.State = assayv1.JobState_JOB_STATE_RUNNING
+}
+
+func release(tensors ...jobrun.Tensor) {
+	for _, t := range tensors {
+		if c, isCounted := t.(counted); isCounted {
+			c.Release()
 		}
 	}
-	return status
 }
 
-// CountData adds to a running job's total of the bytes that peers have fetched as blobs, such as the shards of its
-// dataset and the chunks of its base.
-func (l *Leader) CountData(jobID string, bytes int) {
-	if j := l.job(jobID); j != nil {
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		j.totals.BytesData += uint64(bytes)
+// carryOut begins an effect. It runs under the job's lock, so whatever may block goes to another goroutine.
+func (j *job) carryOut(effect jobrun.Effect) {
+	switch e := effect.(type) {
+	case jobrun.Retain:
+		retain(e.Tensor)
+	case jobrun.Release:
+		release(e.Tensor)
+	case jobrun.Open:
+		j.leader.effects.Go(func() { j.open(e.Job) })
+	case jobrun.Close:
+		j.scheduled = false
+		j.leader.Fleet.Close(j.opened.Job)
+	case jobrun.Reserve:
+		j.reserve()
+	case jobrun.Unreserve:
+		j.unreserve()
+	case jobrun.Load, jobrun.Step, jobrun.Evaluate, jobrun.Checkpoint:
+		t := &j.opened.training
+		j.leader.effects.Go(func() { j.step(t.carryOut(j.ctx, e)) })
+	case jobrun.Post:
+		j.post(e)
+	case jobrun.Withdraw:
+		j.withdraw(e.Tasks)
+	case jobrun.Direct:
+		j.direct = true
+	case jobrun.Fetch:
+		j.fetch(e.Result)
+	case jobrun.Answer:
+		e.Result.Handle.(*delivery).answer = e.Answer
+	case jobrun.Sum:
+		j.sum(e)
+	case jobrun.Bypass:
+		j.closeBucket(e.Bucket)
+	case *jobrun.Ask:
+		j.ask(e)
+	case *jobrun.Recompute:
+		j.recompute(e)
+	case jobrun.Recuse:
+		j.recuse(e.Of)
+	case jobrun.Shutout:
+		j.leader.Fleet.ShutOut(j.opened.Job, e.Peers)
+	case *jobrun.Store:
+		j.attempt(e, e.Checkpoint, func() error { return j.store(e) })
+	case *jobrun.Commit:
+		j.completeSeal(e.Command.GetSeal())
+		j.attempt(e, nil, func() error { return j.commit(e.Command) })
+	case *jobrun.Convict:
+		j.attempt(e, e.Weights.Tensor, func() error { return j.leader.convict(e) })
+	case jobrun.Warning:
+		j.log.Warn(e.Message, "error", e.Err)
+	case jobrun.End:
+		j.end()
+	default:
+		panic(fmt.Sprintf("the leader does not know the effect %T", e))
 	}
 }

@@ -1,9 +1,9 @@
-// Package leader is what a coordinator does for as long as it leads the cluster: it runs each job's rounds, has tasks
-// audited, seals segments, and convicts cheats. Package api has the RPC handlers, which call this package.
+// Package leader is what a coordinator does for as long as it leads the cluster. Package jobrun decides what each job
+// does next, and this package carries that out with the fleet, the tensors, the blobs and the Raft log. Package api has
+// the RPC handlers, which call this package.
 //
-// Everything here lives in memory and may be lost at any moment. A job always goes on from its last sealed segment, so
-// a failover and a rewind are handled alike: the job's present run is dropped, and a new run starts from the replicated
-// state. Nothing may be promised to anyone unless it is in that state.
+// Everything here lives in memory or in temporary files, and may be lost at any moment. Nothing may be promised to
+// anyone unless it is in the replicated state.
 package leader
 
 import (
@@ -11,21 +11,25 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/assay/assay/coordinator/internal/fleet"
+	"github.com/assay/assay/coordinator/internal/jobrun"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/quota"
+	"github.com/assay/assay/coordinator/internal/referee"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/coordinator/internal/tensors"
 	"github.com/assay/assay/coordinator/internal/treasury"
 	"github.com/assay/assay/internal/data/basecache"
-	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/identity/pow"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -37,20 +41,24 @@ const retryPause = time.Second
 // Config describes a Leader.
 type Config struct {
 	Node *replica.Node
-	// Machine does the leader's arithmetic. Its CPU engine aggregates rounds, and the referee also uses any GPU.
-	training.Machine
+	// Engine aggregates the jobs' rounds. The child processes that referee have as many Threads, and the GPU that CUDA
+	// names.
+	Engine  *kernel.Engine
+	Threads int
+	CUDA    gpu.Config
+	// RefereeTime is the longest that the leader's CPU may take over a task of a job that has no other referee.
+	RefereeTime time.Duration
 	// Flags are the cluster terms that this coordinator was started with. Leader.Terms returns the terms in force.
 	Flags *assayv1.Terms
 	// Network is the Monero network of the cluster's money. It is empty for play money.
 	Network  xmr.Network
 	Treasury *treasury.Treasury
-	// MemoryBytes bounds the memory that the tensors of all running jobs take together.
-	MemoryBytes int64
 	// Memory is the budget from which jobs and calls lease what they hold in memory.
 	Memory *memory.Budget
-	// SpillDir is a directory for temporary files, such as large weights that wait for an audit.
-	SpillDir string
-	// Bases holds the referee's mapped copies of the bases of pretrained models.
+	// SpillDir is the directory for the tensors that are not in memory, and SpillBytes bounds their size.
+	SpillDir   string
+	SpillBytes int64
+	// Bases holds the child processes' copies of the bases of pretrained models.
 	Bases *basecache.Cache
 	// AdminToken is the record of the first admin's token. It is nil on a cluster without TLS.
 	AdminToken *replicapb.Secret
@@ -77,11 +85,13 @@ type Leader struct {
 
 	termNumber uint64
 	terms      termsInForce
-	referee    referee
-	memory     *semaphore.Weighted // shares MemoryBytes out among the jobs
-	drivers    sync.WaitGroup      // the goroutine of each job, and those that Run starts
-	audits     sync.WaitGroup      // the goroutines of open audits and of relayed buckets
-	ended      wait.Signal         // notified when a job has ended, or has given back its memory
+	standings  standings
+	tensors    *tensors.Store
+	disk       *memory.Budget // shares SpillBytes out among the jobs
+	children   *referee.Pool
+	drivers    sync.WaitGroup // the goroutine of each job, and those that Run starts
+	effects    sync.WaitGroup // the goroutines that carry out the jobs' effects
+	ended      wait.Signal    // notified when a job has ended
 
 	// convicting is held throughout a conviction or a pardon. It is taken before mu.
 	convicting sync.Mutex
@@ -100,9 +110,14 @@ func New(term context.Context, number uint64, c Config) (*Leader, error) {
 		Began:      time.Now(),
 		Challenges: pow.NewIssuer(),
 		termNumber: number,
-		memory:     semaphore.NewWeighted(c.MemoryBytes),
-		pardoned:   map[string]time.Time{},
-		jobs:       map[string]*job{},
+		standings:  standings{known: map[string]jobrun.Standing{}},
+		tensors:    tensors.Open(c.SpillDir, c.SpillBytes),
+		disk:       memory.New(c.SpillBytes),
+		children: referee.NewPool(referee.Config{
+			Threads: c.Threads, CUDA: c.CUDA, Fetch: c.Node.Blobs.Fetch, Bases: c.Bases,
+		}),
+		pardoned: map[string]time.Time{},
+		jobs:     map[string]*job{},
 	}
 	if err := l.raiseVersionOfNewCluster(); err != nil {
 		return nil, err
@@ -153,7 +168,8 @@ func (l *Leader) Run() {
 	l.Fleet.Run()
 	l.catchUp() // any later call of catchUp sees that the term is over, and starts no job
 	l.drivers.Wait()
-	l.audits.Wait()
+	l.effects.Wait()
+	l.tensors.Close()
 }
 
 // Apply commits a command through Raft, and then starts, rewinds or cancels jobs as the new state requires. It returns
@@ -170,14 +186,22 @@ func (l *Leader) catchUp() {
 	if l.Term.Err() != nil {
 		return
 	}
-	var records []*replicapb.Job
-	if err := l.Node.State.View(func(tx *state.Tx) { records = tx.ActiveJobs() }); err != nil {
+	var records []jobrun.Record
+	if err := l.Node.State.View(func(tx *state.Tx) {
+		for _, job := range tx.ActiveJobs() {
+			records = append(records, jobrun.ReadRecord(tx, job))
+		}
+	}); err != nil {
 		l.Log.Error("cannot read the jobs", "error", err)
 	}
 	for _, record := range records {
-		id := record.GetStatus().GetId()
-		if l.jobs[id] == nil {
-			j := newJob(l, record)
+		id := record.Job.GetStatus().GetId()
+		j, running := l.jobs[id]
+		if !running {
+			j = newJob(l, record.Job)
+		}
+		j.follow(record)
+		if !running {
 			l.jobs[id] = j
 			l.drivers.Go(func() {
 				j.drive()
@@ -187,7 +211,6 @@ func (l *Leader) catchUp() {
 				l.ended.Notify()
 			})
 		}
-		l.jobs[id].follow(record)
 	}
 }
 
@@ -198,22 +221,18 @@ func (l *Leader) job(id string) *job {
 	return l.jobs[id]
 }
 
-// eachRun calls visit on the present run of every job, while it holds that job's lock.
-func (l *Leader) eachRun(visit func(r *run)) {
+// runningJobs returns the jobs that have not ended.
+func (l *Leader) runningJobs() []*job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, j := range l.jobs {
-		j.mu.Lock()
-		if j.run != nil {
-			visit(j.run)
-		}
-		j.mu.Unlock()
-	}
+	return slices.Collect(maps.Values(l.jobs))
 }
 
-// peerLeft audits the last task of a worker that has disconnected, so that it does not pay to cheat and then leave.
+// peerLeft has the last task of a worker that has disconnected audited, so that it does not pay to cheat and leave.
 func (l *Leader) peerLeft(peer string) {
-	l.eachRun(func(r *run) { r.auditLatest(peer) })
+	for _, j := range l.runningJobs() {
+		j.step(jobrun.Left{Peer: peer})
+	}
 }
 
 // AwaitEnd waits until a job has ended and the leader has released all that it held for the job.

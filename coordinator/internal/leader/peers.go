@@ -101,7 +101,7 @@ func (l *Leader) CheckPayee(address string) (err error) {
 // they are audited.
 func (l *Leader) StakeChanged(peer string) {
 	l.Fleet.Refresh(peer)
-	l.eachRun(func(r *run) { delete(r.bonds, peer) })
+	l.forgetStandings()
 }
 
 // missingStake returns the piconero that a worker must still stake to reach the cluster's minimum.

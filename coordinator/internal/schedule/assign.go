@@ -10,7 +10,6 @@ import (
 type Assignment[T comparable] struct {
 	Worker string
 	Task   T
-	Issue  int // how many times the task was assigned before
 }
 
 // Patience returns how long a task of the job may take before it is late.
@@ -66,13 +65,13 @@ func (b *Board[T]) Assign(now time.Time) (assignments []Assignment[T]) {
 			ready = without(ready, j)
 		}
 		if w := b.taker(t, now); w != nil {
-			assignments = append(assignments, Assignment[T]{Worker: w.ID, Task: t.value, Issue: t.issues})
+			assignments = append(assignments, Assignment[T]{Worker: w.ID, Task: t.value})
 			b.blame(t, now)
 			// Each backup waits twice as long, or a long first task would go to everyone.
 			due := now.Add(j.pace.patience() << min(len(t.holders), 10))
 			w.leases = append(w.leases, lease[T]{task: t, sent: now, due: due})
 			t.holders, j.sent[t.slot] = append(t.holders, w), w
-			t.issues, t.joins = t.issues+1, cmp.Or(t.joins, b.joins)
+			t.joins = cmp.Or(t.joins, b.joins)
 			j.served += float64(t.cost)
 		}
 	}

@@ -90,7 +90,6 @@ type task[T comparable] struct {
 	job     *job[T]
 	slot    int
 	cost    uint64
-	issues  int
 	joins   int // the board's count of joins when the task first went out
 	holders []*worker[T]
 }

@@ -34,7 +34,7 @@ func wantSent(t *testing.T, b *Board[string], at time.Duration, want string) {
 	t.Helper()
 	var sent []string
 	for _, a := range b.Assign(epoch.Add(at)) {
-		sent = append(sent, a.Worker+":"+a.Task+strings.Repeat("'", a.Issue))
+		sent = append(sent, a.Worker+":"+a.Task)
 	}
 	if got := strings.Join(sent, " "); got != want {
 		t.Errorf("at %v: sent %q, want %q", at, got, want)
@@ -47,7 +47,7 @@ func TestALateTaskAlsoGoesToAnIdleWorker(t *testing.T) {
 	wantSent(t, b, 0, "a:0 b:1")
 	b.Answered("b", Delivered, epoch.Add(100*ms))
 	wantSent(t, b, firstPatience, "")
-	wantSent(t, b, firstPatience+ms, "b:0'")
+	wantSent(t, b, firstPatience+ms, "b:0")
 	b.Answered("b", Delivered, epoch.Add(firstPatience+100*ms))
 
 	// While a owes an answer, its slot does not wait for it.
@@ -63,10 +63,10 @@ func TestLostAndFailedTasksGoOutAtOnce(t *testing.T) {
 	b := newBoard(3, "a", "b", "c")
 	wantSent(t, b, 0, "a:0 b:1 c:2")
 	b.Leave("a", true, epoch)
-	wantSent(t, b, 0, "b:0'")
+	wantSent(t, b, 0, "b:0")
 	b.Answered("c", Delivered, epoch)
 	b.Answered("b", Failed, epoch)
-	wantSent(t, b, 0, "c:1'")
+	wantSent(t, b, 0, "c:1")
 }
 
 func TestATaskWhoseResultIsInDoesNotGoRoundForEver(t *testing.T) {
@@ -74,7 +74,7 @@ func TestATaskWhoseResultIsInDoesNotGoRoundForEver(t *testing.T) {
 	wantSent(t, b, 0, "gone:0 gone:1")
 	b.Join(willing("stays"), epoch)
 	b.Leave("gone", false, epoch) // just as both of its results are accepted
-	wantSent(t, b, 0, "stays:0' stays:1'")
+	wantSent(t, b, 0, "stays:0 stays:1")
 	b.Answered("stays", Late, epoch)
 	b.Answered("stays", Late, epoch)
 	wantSent(t, b, 0, "stays:2")
@@ -86,7 +86,7 @@ func TestABackupDoesNotWaitForAnIdleWorker(t *testing.T) {
 	b.Open(Job{ID: "other", Slots: 1})
 	b.Post("other", 0, 1, "x")
 	wantSent(t, b, firstPatience, "busy:x")
-	wantSent(t, b, firstPatience+1, "busy:0'")
+	wantSent(t, b, firstPatience+1, "busy:0")
 }
 
 func TestJoiningAgainDoesNotWinATaskBack(t *testing.T) {
@@ -94,9 +94,9 @@ func TestJoiningAgainDoesNotWinATaskBack(t *testing.T) {
 	wantSent(t, b, 0, "restless:0 steady:1")
 	b.Leave("restless", true, epoch)
 	b.Join(willing("restless"), epoch)
-	wantSent(t, b, 0, "steady:0'")
+	wantSent(t, b, 0, "steady:0")
 	b.Leave("steady", true, epoch)
-	wantSent(t, b, 0, "restless:0'' restless:1'")
+	wantSent(t, b, 0, "restless:0 restless:1")
 }
 
 func TestADawdlerCannotRaiseItsOwnDeadline(t *testing.T) {
@@ -198,7 +198,7 @@ func TestALongTaskIsNotLateBeforeItsJobHasAPace(t *testing.T) {
 	// The first result shows that a task takes a minute, so the other task no longer has its ten.
 	b.Answered("b", Delivered, epoch.Add(time.Minute))
 	wantSent(t, b, 5*time.Minute, "")
-	wantSent(t, b, 5*time.Minute+time.Second, "b:1'")
+	wantSent(t, b, 5*time.Minute+time.Second, "b:1")
 }
 
 func TestAQuickTaskBehindALongOneCostsNoReputation(t *testing.T) {
@@ -210,7 +210,7 @@ func TestAQuickTaskBehindALongOneCostsNoReputation(t *testing.T) {
 	b.Post("quick", 0, 1, "quick")
 	wantSent(t, b, 0, "a:long a:quick")
 	b.Join(willing("b"), epoch)
-	wantSent(t, b, time.Minute, "b:quick'")
+	wantSent(t, b, time.Minute, "b:quick")
 	if got := b.Reliability("a", epoch.Add(time.Minute)); got != 1 {
 		t.Errorf("the reliability of the busy worker is %v", got)
 	}

@@ -27,9 +27,10 @@ import (
 
 // A Store is the state on disk. It is safe for concurrent use.
 type Store struct {
-	path string
-	mu   sync.RWMutex // held for writing only while the file is swapped
-	db   *bolt.DB
+	path    string
+	scratch bool
+	mu      sync.RWMutex // held for writing only while the file is swapped
+	db      *bolt.DB
 	// tracker is nil until Track is called.
 	tracker atomic.Pointer[Tracker]
 }
@@ -43,8 +44,14 @@ func Open(path string) (*Store, error) {
 	return s, s.open()
 }
 
+// OpenScratch creates a state file that is never synced to the disk, and so is only fit for a simulation.
+func OpenScratch(path string) (*Store, error) {
+	s := &Store{path: path, scratch: true}
+	return s, s.open()
+}
+
 func (s *Store) open() (err error) {
-	options := &bolt.Options{Timeout: time.Second, NoFreelistSync: true}
+	options := &bolt.Options{Timeout: time.Second, NoFreelistSync: true, NoSync: s.scratch, NoGrowSync: s.scratch}
 	if runtime.GOOS != "windows" { // on Windows the file would be as large as its mapping
 		// A snapshot's open reader would block a writer that has to grow the mapping.
 		options.InitialMmapSize = 1 << 30

@@ -80,6 +80,10 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 	dashboardFlags(withMetrics(cmd, &c.MetricsListen).Flags(), &c.Dashboard)
 	moneyFlags(f, &c)
 	f.IntVar(&c.MemoryMiB, "memory", 0, "`MiB` for running jobs and for calls; more of them wait (default 8192)")
+	f.IntVar(&c.SpillMiB, "spill-disk", 0,
+		"`MiB` of disk for the tensors that the leader does not keep in memory; more jobs wait (default 65536)")
+	f.DurationVar(&c.RefereeTime, "referee-time", 0,
+		"the longest that the leader may take to check a task; larger jobs need a referee (default 10m)")
 	f.IntVar(&c.BaseCacheMiB, "base-cache", 0,
 		"`MiB` of disk for the referee's copies of pretrained models (default 65536)")
 	f.IntVar(&c.Threads, "threads", 0, "threads for aggregating and refereeing (default all cores but one)")

@@ -68,6 +68,8 @@ func (c *Cache) Fits(m *pretrained.Manifest) bool {
 // A Lease keeps a base mapped, and keeps its file from being evicted, until Close is called.
 type Lease struct {
 	Base *graph.Base
+	// Path is the base's file, which another process may Map for as long as the lease lasts.
+	Path string
 	// Fetched is the number of chunks that the load had to fetch.
 	Fetched int
 
@@ -81,12 +83,12 @@ func (l *Lease) Close() error { return l.release() }
 // already, and gets the missing and the damaged chunks from fetch, which it calls from several goroutines.
 func (c *Cache) Load(ctx context.Context, m *pretrained.Manifest, fetch dataset.Fetch) (*Lease, error) {
 	id := m.Hash()
-	offsets, size := layOut(m)
+	_, size := layOut(m)
 	e, err := c.reserve(id, size)
 	if err != nil {
 		return nil, err
 	}
-	lease := &Lease{Base: &graph.Base{ID: id}, release: sync.OnceValue(func() error { return c.release(id, e) })}
+	lease := &Lease{Path: c.path(id), release: sync.OnceValue(func() error { return c.release(id, e) })}
 	if err := e.loading.Acquire(ctx, 1); err != nil {
 		return nil, errors.Join(err, lease.Close())
 	}
@@ -100,10 +102,31 @@ func (c *Cache) Load(ctx context.Context, m *pretrained.Manifest, fetch dataset.
 	if err != nil {
 		return nil, errors.Join(err, lease.Close())
 	}
-	for i, t := range m.Tensors {
-		lease.Base.Tensors = append(lease.Base.Tensors, slices.Clip(mapping[offsets[i]:][:t.Bytes()]))
-	}
+	lease.Base = baseIn(mapping, m)
 	return lease, nil
+}
+
+// Map maps the file of a base on which another process holds a lease. The mapping lasts until the process ends.
+func Map(path string, m *pretrained.Manifest) (*graph.Base, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	mapping, err := mmap.Map(file, mmap.RDONLY, 0)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	return baseIn(mapping, m), nil
+}
+
+// baseIn returns the base whose file has this content.
+func baseIn(mapping []byte, m *pretrained.Manifest) *graph.Base {
+	base := &graph.Base{ID: m.Hash()}
+	offsets, _ := layOut(m)
+	for i, t := range m.Tensors {
+		base.Tensors = append(base.Tensors, slices.Clip(mapping[offsets[i]:][:t.Bytes()]))
+	}
+	return base
 }
 
 // load completes the base's file, and maps the file unless it is mapped already.

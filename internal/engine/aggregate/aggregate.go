@@ -19,7 +19,7 @@ type Rule interface {
 	LeastSlots() int
 	// Combine returns the aggregate and, in ascending order, the slots that went into it. Combine may overwrite the
 	// updates, and the aggregate shares its memory with scratch or with one of the updates.
-	Combine(e *kernel.Engine, scratch []float32, updates [][]float32) (aggregate []float32, kept []int)
+	Combine(e *kernel.Engine, scratch []float32, updates Updates) (aggregate []float32, kept []int)
 	// Statistic combines a scalar, such as the loss, that every slot reports beside its gradient.
 	Statistic(values []float32) float32
 }
@@ -34,9 +34,9 @@ func (Mean) Tolerates() int { return 0 }
 func (Mean) LeastSlots() int { return 1 }
 
 // Combine implements Rule.
-func (Mean) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([]float32, []int) {
-	kept := allSlots(len(updates))
-	return average(e, scratch, updates, kept), kept
+func (Mean) Combine(e *kernel.Engine, scratch []float32, updates Updates) ([]float32, []int) {
+	kept := allSlots(updates.Len())
+	return updates.average(e, scratch, kept), kept
 }
 
 // Statistic implements Rule by taking the mean of the values.
@@ -76,6 +76,13 @@ func average(e *kernel.Engine, dst []float32, updates [][]float32, kept []int) [
 		}
 	})
 	return dst
+}
+
+// averageInto is like average, but always leaves the result in dst.
+func averageInto(e *kernel.Engine, dst []float32, updates [][]float32, kept []int) {
+	if mean := average(e, dst, updates, kept); len(kept) == 1 {
+		copy(dst, mean)
+	}
 }
 
 // robust is embedded in the robust rules, to give them the median as their Statistic.

@@ -20,7 +20,7 @@ func combine(t *testing.T, rule Rule, updates ...[]float32) ([]float32, []int) {
 	for _, u := range updates {
 		copies = append(copies, slices.Clone(u))
 	}
-	return rule.Combine(e, make([]float32, len(updates[0])), copies)
+	return rule.Combine(e, make([]float32, len(updates[0])), InMemory(copies))
 }
 
 func scalars(values ...float32) [][]float32 { return slices.Collect(slices.Chunk(values, 1)) }

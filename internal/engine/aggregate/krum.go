@@ -25,21 +25,21 @@ func (k Krum) Tolerates() int { return k.Byzantine }
 func (k Krum) LeastSlots() int { return 2*k.Byzantine + 3 }
 
 // Combine implements Rule.
-func (k Krum) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([]float32, []int) {
-	n := len(updates)
+func (k Krum) Combine(e *kernel.Engine, scratch []float32, updates Updates) ([]float32, []int) {
+	n := updates.Len()
 	ranking := measure(e, updates).rank(allSlots(n), n-k.Byzantine-2)
 	kept := ranking[:1]
 	if k.Multi {
 		kept = ranking[:n-k.Byzantine]
 	}
 	slices.Sort(kept)
-	return average(e, scratch, updates, kept), kept
+	return updates.average(e, scratch, kept), kept
 }
 
 // Scores returns each update's Krum score, divided by the number of distances in the score.
-func (k Krum) Scores(e *kernel.Engine, updates [][]float32) []float64 {
-	neighbours := len(updates) - k.Byzantine - 2
-	scores := measure(e, updates).scores(allSlots(len(updates)), neighbours)
+func (k Krum) Scores(e *kernel.Engine, updates Updates) []float64 {
+	neighbours := updates.Len() - k.Byzantine - 2
+	scores := measure(e, updates).scores(allSlots(updates.Len()), neighbours)
 	for slot := range scores {
 		scores[slot] /= float64(neighbours)
 	}
@@ -49,12 +49,14 @@ func (k Krum) Scores(e *kernel.Engine, updates [][]float32) []float64 {
 // distances holds the squared distance between every two slots' updates.
 type distances [][]float64
 
-func measure(e *kernel.Engine, updates [][]float32) distances {
-	matrix := e.Distances(updates)
+func measure(e *kernel.Engine, updates Updates) distances {
+	matrix := e.WindowedDistances(updates.Len(), func(yield func([][]float32) bool) {
+		updates.each(func(_ int, windows [][]float32) { yield(windows) })
+	})
 	for i, d := range matrix {
 		matrix[i] = orInfinity(d)
 	}
-	return slices.Collect(slices.Chunk(matrix, len(updates)))
+	return slices.Collect(slices.Chunk(matrix, updates.Len()))
 }
 
 // orInfinity turns a NaN into +Inf, so that it ranks last.

@@ -15,22 +15,20 @@ type Clipped struct {
 }
 
 // Combine implements Rule.
-func (c Clipped) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([]float32, []int) {
-	norms, limit := make([]float64, len(updates)), c.Norm
-	for slot, u := range updates {
-		norms[slot] = orInfinity(math.Sqrt(e.SquaredNorm(u)))
-	}
+func (c Clipped) Combine(e *kernel.Engine, scratch []float32, updates Updates) ([]float32, []int) {
+	norms, limit := updates.Norms(e), c.Norm
 	if limit == 0 {
 		limit = slices.Sorted(slices.Values(norms))[(len(norms)-1)/2]
 	}
-	for slot, u := range updates {
-		if math.IsInf(norms[slot], 1) {
-			clear(u) // the norm overflowed, so the update cannot be scaled
-		} else if norms[slot] > limit {
-			e.MulScalar(u, u, float32(limit/norms[slot]))
+	return c.Rule.Combine(e, scratch, updates.changed(func(windows [][]float32) {
+		for slot, u := range windows {
+			if math.IsInf(norms[slot], 1) {
+				clear(u) // the norm overflowed, so the update cannot be scaled
+			} else if norms[slot] > limit {
+				e.MulScalar(u, u, float32(limit/norms[slot]))
+			}
 		}
-	}
-	return c.Rule.Combine(e, scratch, updates)
+	}))
 }
 
 // Mixed wraps a rule, and first replaces each of the n updates by the average of its n-Byzantine nearest updates,
@@ -50,8 +48,8 @@ func (m Mixed) Tolerates() int { return min(m.Byzantine, m.Rule.Tolerates()) }
 func (m Mixed) LeastSlots() int { return max(2*m.Byzantine+1, m.Rule.LeastSlots()) }
 
 // Combine implements Rule.
-func (m Mixed) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([]float32, []int) {
-	n := len(updates)
+func (m Mixed) Combine(e *kernel.Engine, scratch []float32, updates Updates) ([]float32, []int) {
+	n := updates.Len()
 	nearest := make([][]int, n)
 	for slot, d := range measure(e, updates) {
 		d[slot] = -1
@@ -60,14 +58,15 @@ func (m Mixed) Combine(e *kernel.Engine, scratch []float32, updates [][]float32)
 	}
 	// Mixing one piece at a time avoids a second full copy of the updates.
 	before := make([][]float32, n)
-	for from := 0; from < len(scratch); from += piece {
-		to := min(from+piece, len(scratch))
-		for slot, u := range updates {
-			before[slot] = append(before[slot][:0], u[from:to]...)
+	return m.Rule.Combine(e, scratch, updates.changed(func(windows [][]float32) {
+		for from := 0; from < len(windows[0]); from += piece {
+			to := min(from+piece, len(windows[0]))
+			for slot, u := range windows {
+				before[slot] = append(before[slot][:0], u[from:to]...)
+			}
+			for slot, u := range windows {
+				averageInto(e, u[from:to], before, nearest[slot])
+			}
 		}
-		for slot, u := range updates {
-			copy(u[from:to], average(e, u[from:to], before, nearest[slot]))
-		}
-	}
-	return m.Rule.Combine(e, scratch, updates)
+	}))
 }

@@ -21,8 +21,7 @@ func (t TrimmedMean) Tolerates() int { return t.Byzantine }
 func (t TrimmedMean) LeastSlots() int { return 2*t.Byzantine + 1 }
 
 // Combine implements Rule. It reports every slot as kept, because any slot may contribute to some coordinate.
-func (t TrimmedMean) Combine(e *kernel.Engine, scratch []float32, updates [][]float32) ([]float32, []int) {
-	all := allSlots(len(updates))
-	e.SortAcross(updates)
-	return average(e, scratch, updates, all[t.Byzantine:len(all)-t.Byzantine]), all
+func (t TrimmedMean) Combine(e *kernel.Engine, scratch []float32, updates Updates) ([]float32, []int) {
+	all := allSlots(updates.Len())
+	return updates.changed(e.SortAcross).average(e, scratch, all[t.Byzantine:len(all)-t.Byzantine]), all
 }

@@ -62,20 +62,20 @@ func Size(f Encoding, n int) int {
 }
 
 func eachBlock(
-	e *kernel.Engine, f Encoding, words, values []float32, s random.Stream,
+	e *kernel.Engine, f Encoding, words, values []float32, s random.Stream, first int,
 	visit func(words, values []float32, c blockStream),
 ) {
 	e.Spread(len(values), f.blockValues(), kernel.LeastPerThread, func(from, to int) {
 		for ; from < to; from += f.blockValues() {
 			block := values[from:min(from+f.blockValues(), to)]
-			visit(words[Size(f, from):][:f.words(len(block))], block, blockStream{s, from})
+			visit(words[Size(f, from):][:f.words(len(block))], block, blockStream{s, first + from})
 		}
 	})
 }
 
 // Encode encodes values, which must be finite, into words, which must have the length that Size returns.
 func Encode(e *kernel.Engine, f Encoding, words, values []float32, s random.Stream, r Rounding) {
-	eachBlock(e, f, words, values, s, func(words, values []float32, c blockStream) {
+	eachBlock(e, f, words, values, s, 0, func(words, values []float32, c blockStream) {
 		clear(words) // for any padding
 		f.encode(words, values, c, r)
 	})
@@ -83,7 +83,15 @@ func Encode(e *kernel.Engine, f Encoding, words, values []float32, s random.Stre
 
 // Decode fills values from words that were encoded with the same stream.
 func Decode(e *kernel.Engine, f Encoding, values, words []float32, s random.Stream) {
-	eachBlock(e, f, words, values, s, func(words, values []float32, c blockStream) { f.decode(values, words, c) })
+	DecodeWindow(e, f, values, words, s, 0)
+}
+
+// DecodeWindow is Decode for the values from the index first on, which must be a multiple of kernel.WindowUnit. words
+// starts with the word at the index Size(f, first).
+func DecodeWindow(e *kernel.Engine, f Encoding, values, words []float32, s random.Stream, first int) {
+	eachBlock(e, f, words, values, s, first, func(words, values []float32, c blockStream) {
+		f.decode(values, words, c)
+	})
 }
 
 // SquaredNorm estimates the squared norm of the values that words decode to. The result is finite if and only if all

@@ -156,7 +156,7 @@ func TestInnerProductIsAsDocumented(t *testing.T) {
 			want.Add(want, new(big.Int).Mul(big.NewInt(int64(v)),
 				big.NewInt(int64(binary.LittleEndian.Uint64(vector[8*i:])%(1<<61)))))
 		}
-		if got := InnerProduct(words, challenge); got != want.Mod(want, big.NewInt(Prime)).Uint64() {
+		if got := InnerProduct(words, challenge, 0); got != want.Mod(want, big.NewInt(Prime)).Uint64() {
 			t.Errorf("%d values: %d, want %d", n, got, want)
 		}
 	}

@@ -81,12 +81,16 @@ type Challenge [32]byte
 // InnerProduct returns the inner product of fixed-point words with a challenge's vector, modulo Prime. The product of a
 // sum equals the sum of the products. Two different vectors that were fixed before the challenge was drawn have the
 // same product with a probability of at most 2^-60.
-func InnerProduct(words []float32, c Challenge) (sum uint64) {
+//
+// words may be a window of a longer vector, which starts at the even index first. The products of a vector's windows
+// add up to the product of the vector, modulo Prime.
+func InnerProduct(words []float32, c Challenge, first int) (sum uint64) {
 	block, err := aes.NewCipher(c[:])
 	if err != nil {
 		panic(err) // the key has the right length
 	}
-	stream, vector := cipher.NewCTR(block, make([]byte, aes.BlockSize)), make([]byte, 8<<10)
+	counter := binary.BigEndian.AppendUint64(make([]byte, aes.BlockSize-8), uint64(first/2))
+	stream, vector := cipher.NewCTR(block, counter), make([]byte, 8<<10)
 	for piece := range slices.Chunk(Integers(words), len(vector)/8) {
 		clear(vector)
 		stream.XORKeyStream(vector, vector)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/assay/assay/internal/engine/codec"
@@ -49,13 +50,18 @@ func (s *State) CheckpointPieces() [][]byte {
 	return pieces
 }
 
-// decodeHeader decodes the header at the start of a checkpoint of the given size, and checks that it fits the job.
-func (j *Job) decodeHeader(start []byte, size int64) (h checkpointHeader, err error) {
-	n, err := binary.Decode(start, binary.LittleEndian, &h)
-	words := h.Weights + h.Moments
+// CheckpointBytes returns the size of each of the job's checkpoints, which is a multiple of four.
+func (j *Job) CheckpointBytes() int64 {
+	words := j.Model.Size() + j.momentsSize()
 	if j.BucketSize > 1 {
 		words++
 	}
+	return int64(binary.Size(checkpointHeader{})) + 4*int64(words)
+}
+
+// decodeHeader decodes the header at the start of a checkpoint of the given size, and checks that it fits the job.
+func (j *Job) decodeHeader(start []byte, size int64) (h checkpointHeader, err error) {
+	_, err = binary.Decode(start, binary.LittleEndian, &h)
 	switch {
 	case err != nil || !bytes.HasPrefix(start, []byte(checkpointMagic)):
 		return h, errors.New("not a checkpoint")
@@ -64,7 +70,7 @@ func (j *Job) decodeHeader(start []byte, size int64) (h checkpointHeader, err er
 			h.Format, checkpointFormat)
 	case h.Weights != uint64(j.Model.Size()) || h.Moments != uint64(j.momentsSize()):
 		return h, errors.New("the checkpoint is of another model or optimizer")
-	case uint64(size-int64(n)) != 4*words:
+	case size != j.CheckpointBytes():
 		return h, errors.New("the checkpoint is cut off")
 	case h.Round > uint64(j.Rounds):
 		return h, fmt.Errorf("the checkpoint has %d rounds behind it, and the job has only %d", h.Round, j.Rounds)
@@ -74,19 +80,31 @@ func (j *Job) decodeHeader(start []byte, size int64) (h checkpointHeader, err er
 
 // Restore returns the state that a checkpoint of this job holds.
 func (j *Job) Restore(checkpoint []byte) (*State, error) {
-	h, err := j.decodeHeader(checkpoint, int64(len(checkpoint)))
+	return j.RestoreFrom(bytes.NewReader(checkpoint), int64(len(checkpoint)))
+}
+
+// RestoreFrom is like Restore, but reads a checkpoint of the given size straight into the state's memory.
+func (j *Job) RestoreFrom(r io.Reader, size int64) (*State, error) {
+	start := make([]byte, min(size, int64(binary.Size(checkpointHeader{}))))
+	if _, err := io.ReadFull(r, start); err != nil {
+		return nil, err
+	}
+	h, err := j.decodeHeader(start, size)
 	if err != nil {
 		return nil, err
 	}
-	body := checkpoint[binary.Size(h):]
-	s := &State{
-		Round: int(h.Round), Weights: make([]float32, h.Weights),
-		Loss: h.Loss, FirstLoss: h.FirstLoss, Validation: h.Validation,
-		moments: make([]float32, h.Moments), fault: h.Fault, buckets: j.BucketSize > 1,
-	}
-	copy(codec.Bytes(s.moments), body[copy(codec.Bytes(s.Weights), body):])
+	s := j.stateWith(nil)
+	s.Round, s.Loss, s.FirstLoss, s.Validation, s.fault = int(h.Round), h.Loss, h.FirstLoss, h.Validation, h.Fault
+	var exponent [4]byte
+	pieces := [][]byte{codec.Bytes(s.Weights), codec.Bytes(s.moments)}
 	if s.buckets {
-		s.Exponent = int(int32(binary.LittleEndian.Uint32(body[len(body)-4:])))
+		pieces = append(pieces, exponent[:])
 	}
+	for _, piece := range pieces {
+		if _, err := io.ReadFull(r, piece); err != nil {
+			return nil, err
+		}
+	}
+	s.Exponent = int(int32(binary.LittleEndian.Uint32(exponent[:])))
 	return s, nil
 }

@@ -69,6 +69,7 @@ type Job struct {
 // NewJob builds and plans the job's training and evaluation graphs.
 func NewJob(c Config) (*Job, error) {
 	j := &Job{Config: c}
+	j.BucketSize = max(j.BucketSize, 1)
 	if j.Frozen == nil {
 		j.Frozen = make([]bool, len(c.Model.Tensors))
 	}

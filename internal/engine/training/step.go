@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/engine/aggregate"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/kernel"
@@ -105,19 +106,23 @@ type Stepper struct {
 	// contents.
 	Change Change
 	// Observe, unless nil, sees what the rule is about to combine: each slot's decoded gradient, or each aggregation
-	// bucket's mean. Observe must not change the gradients, and is not called if an update or the loss has diverged.
-	Observe func(gradients [][]float32)
+	// bucket's mean, and each slot's tail. Observe is not called if an update or the loss has diverged.
+	Observe func(gradients aggregate.Updates, tails []Update)
 
 	job      *Job
 	engine   *kernel.Engine
 	scratch  []float32
-	decoded  [][]float32 // the decoded gradient of each slot
+	buffers  [][]float32 // for each input of the rule, its decoded values or a window of them
+	words    []float32   // a window of an update that is not in memory
+	failure  error       // the first error from reading an update
 	reported []float32   // the values that combine is working on
 }
 
 // NewStepper returns a Stepper that advances the job on the engine e.
 func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
-	return &Stepper{job: j, engine: e, scratch: make([]float32, j.gradientSize), decoded: make([][]float32, j.Slots)}
+	return &Stepper{
+		job: j, engine: e, scratch: make([]float32, j.gradientSize), buffers: make([][]float32, j.Slots/j.BucketSize),
+	}
 }
 
 // Step advances s by one round, given the updates of the round's tasks, and returns the slots that the rule kept. Step
@@ -127,30 +132,56 @@ func (j *Job) NewStepper(e *kernel.Engine) *Stepper {
 // The new weights are written to next, which becomes s.Weights. The old weights are left untouched, because other
 // goroutines may still read them.
 func (p *Stepper) Step(s *State, updates []Update, next []float32) (kept []int) {
+	sources := make([]Source, len(updates))
+	for i, u := range updates {
+		sources[i] = u
+	}
+	kept, _ = p.StepFrom(s, sources, next) // reading an Update never fails
+	return kept
+}
+
+// StepFrom is Step for updates that need not be in memory. If it cannot read one, s is spoiled and must be dropped.
+func (p *Stepper) StepFrom(s *State, updates []Source, next []float32) (kept []int, err error) {
 	j, round := p.job, s.Round
-	p.Change = nil
+	p.Change, p.failure = nil, nil
 	s.Round++
-	if slices.ContainsFunc(updates, Update.diverged) {
+	if slices.ContainsFunc(updates, func(u Source) bool { return u.Len() == 0 }) {
 		s.fault = nonFiniteUpdate
-		return nil
+		return nil, nil
 	}
 	if j.Validates(round) {
-		s.Validation = j.score(dataset.Validation, updates[j.Slots:])
+		pieces, err := ReadAll(updates[j.Slots:])
+		if err != nil {
+			return nil, err
+		}
+		s.Validation = j.score(dataset.Validation, pieces)
 	}
-	updates = updates[:j.Slots]
-	if exploded := p.recordLoss(s, round, updates); exploded {
+	tails := make([]Update, j.Slots)
+	for slot := range tails {
+		if tails[slot], err = j.tailOf(updates[slot]); err != nil {
+			return nil, err
+		}
+	}
+	if exploded := p.recordLoss(s, round, tails); exploded {
 		s.fault = explodedLoss
-		return nil
+		return nil, nil
 	}
-	gradient, kept := p.aggregate(s, round, updates)
-	if !p.descend(s, round, gradient, next) || !p.track(updates, next) ||
+	gradients := p.gradients(s, round, updates[:j.Slots])
+	if p.Observe != nil {
+		p.Observe(gradients, tails)
+	}
+	gradient, kept := p.aggregate(s, round, gradients)
+	if p.failure != nil {
+		return nil, p.failure
+	}
+	if !p.descend(s, round, gradient, next) || !p.track(tails, next) ||
 		j.Encoding != nil && !p.compress(s, round, next) {
 		s.fault = nonFiniteWeights
 		clear(s.moments) // the moments may hold NaNs, which must never be hashed
-		return nil
+		return nil, nil
 	}
 	s.Weights = next
-	return kept
+	return kept, nil
 }
 
 // recordLoss sets the state's loss from the slots' updates of a round, and reports whether that loss has exploded.
@@ -171,35 +202,10 @@ func (p *Stepper) combine(updates []Update, at int) float32 {
 	return p.job.Rule.Statistic(p.reported)
 }
 
-// combineSlots decodes each slot's gradient, and combines the gradients with the job's aggregation rule.
-func (p *Stepper) combineSlots(round int, updates []Update) (gradient []float32, kept []int) {
-	for slot, u := range updates {
-		p.decoded[slot] = p.job.Decode(p.engine, Task{Round: round, Index: slot}, u, p.decoded[slot])
-	}
-	return p.applyRule(p.decoded)
-}
-
-func (p *Stepper) applyRule(gradients [][]float32) (gradient []float32, kept []int) {
-	if p.Observe != nil {
-		p.Observe(gradients)
-	}
-	return p.job.Rule.Combine(p.engine, p.scratch, gradients)
-}
-
-// combineBuckets runs the rule on the aggregation buckets' means. It derives the next round's exponent from the rule's
+// followBuckets returns the slots of the kept aggregation buckets. It derives the next round's exponent from the rule's
 // result, so that a cheat can move the exponent no more easily than the model.
-func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradient []float32, kept []int) {
+func (p *Stepper) followBuckets(s *State, round int, gradient []float32, buckets []int) (kept []int) {
 	j, fixed := p.job, p.job.fixedPoint(s.Exponent)
-	var means [][]float32
-	for bucket := range slices.Chunk(updates, j.BucketSize) {
-		sum := j.Gradient(bucket[0])
-		for _, u := range bucket[1:] {
-			codec.AddIntegers(sum, u[:len(u)-j.tailSize])
-		}
-		fixed.Decode(sum, sum, j.BucketSize)
-		means = append(means, sum)
-	}
-	gradient, buckets := p.applyRule(means)
 	for _, bucket := range buckets {
 		for i := range j.BucketSize {
 			kept = append(kept, bucket*j.BucketSize+i)
@@ -212,15 +218,14 @@ func (p *Stepper) combineBuckets(s *State, round int, updates []Update) (gradien
 	if round > 0 || largest == 0 {
 		s.Exponent = min(s.Exponent, fixed.Exponent+1)
 	}
-	return gradient, kept
+	return kept
 }
 
-func (p *Stepper) aggregate(s *State, round int, updates []Update) (gradient []float32, kept []int) {
+func (p *Stepper) aggregate(s *State, round int, gradients aggregate.Updates) (gradient []float32, kept []int) {
 	j := p.job
+	gradient, kept = j.Rule.Combine(p.engine, p.scratch, gradients)
 	if j.BucketSize > 1 {
-		gradient, kept = p.combineBuckets(s, round, updates)
-	} else {
-		gradient, kept = p.combineSlots(round, updates)
+		kept = p.followBuckets(s, round, gradient, kept)
 	}
 	if j.ClipNorm > 0 {
 		if factor := j.clipFactor(p.engine.SquaredNorm(gradient)); factor < 1 {

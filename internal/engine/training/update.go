@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"errors"
 	"math"
 
@@ -36,12 +37,7 @@ func (j *Job) fixedPoint(exponent int) codec.FixedPoint {
 func (j *Job) encodes() bool { return j.BucketSize > 1 || j.Encoding != nil }
 
 // GradientWords returns the number of 32-bit words that the encoded gradient takes in a slot's update.
-func (j *Job) GradientWords() int {
-	if j.BucketSize > 1 || j.Encoding == nil {
-		return j.gradientSize
-	}
-	return codec.Size(j.Encoding, j.gradientSize)
-}
+func (j *Job) GradientWords() int { return j.wordsBefore(j.gradientSize) }
 
 // Gradient returns the gradient part of a slot's update, still encoded.
 func (j *Job) Gradient(u Update) []float32 { return u[:min(len(u), j.GradientWords())] }
@@ -109,29 +105,36 @@ func resized(spare []float32, size int) []float32 {
 	return spare[:size]
 }
 
-var errMalformed = errors.New("the update holds a NaN, an infinity, or a value that is out of range")
+// ErrMalformed means that an update holds values that no task gives.
+var ErrMalformed = errors.New("the update holds a NaN, an infinity, or a value that is out of range")
 
-// Check returns an error if an untrusted update of the right size holds values that Step cannot take. In a job with
+// Check returns ErrMalformed if an untrusted update of the right size holds values that Step cannot take. In a job with
 // aggregation buckets, u may be the sum of several updates, and terms is their number. Check also returns an estimate
 // of the squared norm of one gradient in u.
-func (j *Job) Check(e *kernel.Engine, t Task, u Update, terms int) (squaredNorm float64, err error) {
-	gradient, unchecked := j.Gradient(u), u
-	switch {
-	case t.Split != dataset.Train:
-	case j.Buckets(t):
-		squaredNorm, unchecked = j.fixedPoint(t.Exponent).SquaredNorm(gradient, terms)/float64(terms), j.Tail(u)
-	case j.Encoding != nil:
-		squaredNorm, unchecked = codec.SquaredNorm(j.Encoding, gradient), j.Tail(u)
-	default:
-		// A finite norm proves that all values are finite. An infinite norm may only be an overflow, so the values are
-		// then checked one by one.
-		squaredNorm = e.SquaredNorm(gradient)
-		if squaredNorm <= math.MaxFloat64 {
-			unchecked = j.Tail(u)
-		}
+func (j *Job) Check(e *kernel.Engine, t Task, u Source, terms int) (squaredNorm float64, err error) {
+	rest, finite := u.Len(), true
+	if t.Split == dataset.Train {
+		rest = min(rest, j.tailSize)
+		err = j.eachWindow(u, func(_ int, words []float32) {
+			var norm float64
+			switch {
+			case j.Buckets(t):
+				norm = j.fixedPoint(t.Exponent).SquaredNorm(words, terms) / float64(terms)
+			case j.Encoding != nil:
+				norm = codec.SquaredNorm(j.Encoding, words)
+			default:
+				norm = e.SquaredNorm(words)
+			}
+			// A finite norm proves that all values are finite. In float32, an infinite norm may only be an overflow.
+			finite = finite && (norm <= math.MaxFloat64 || !j.encodes() && e.Finite(words))
+			squaredNorm += norm
+		})
 	}
-	if !e.Finite(unchecked) || j.encodes() && !(squaredNorm <= math.MaxFloat64) {
-		return 0, errMalformed
+	plain, readErr := view(u, u.Len()-rest, rest, new([]float32))
+	if err := cmp.Or(err, readErr); err != nil {
+		return 0, err
+	} else if !finite || !e.Finite(plain) {
+		return 0, ErrMalformed
 	}
 	return squaredNorm, nil
 }
@@ -146,5 +149,15 @@ type Tag struct {
 
 // Tag returns the Tag of a fixed-point update for a challenge.
 func (j *Job) Tag(u Update, c codec.Challenge) Tag {
-	return Tag{Challenge: c, Product: codec.InnerProduct(j.Gradient(u), c), Tail: Hash(j.Tail(u))}
+	return Tag{Challenge: c, Product: codec.InnerProduct(j.Gradient(u), c, 0), Tail: Hash(j.Tail(u))}
+}
+
+// TagOf is Tag for an update that need not be in memory.
+func (j *Job) TagOf(u Source, c codec.Challenge) (Tag, error) {
+	tail, err := j.tailOf(u)
+	tag := Tag{Challenge: c, Tail: Hash(tail)}
+	err = cmp.Or(err, j.eachWindow(u, func(first int, words []float32) {
+		tag.Product = (tag.Product + codec.InnerProduct(words, c, first)) % codec.Prime
+	}))
+	return tag, err
 }

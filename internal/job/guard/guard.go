@@ -10,8 +10,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/assay/assay/internal/engine/aggregate"
-	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/training"
 )
 
@@ -40,7 +38,9 @@ func Covers(job *training.Job) bool { return job.Rule.Tolerates() == 0 }
 
 // Tolerates returns how many of a job's slots, or of its aggregation buckets, may be hostile without defeating the
 // guard's Krum test.
-func Tolerates(job *training.Job) int { return max((job.Slots/job.BucketSize-3)/2, 0) }
+func Tolerates(job *training.Job) int { return toleratedAmong(job.Slots / job.BucketSize) }
+
+func toleratedAmong(updates int) int { return max((updates-3)/2, 0) }
 
 // Norms holds the Euclidean norm of each part of an update: the gradient, then each batch normalisation statistic, and
 // then the loss.
@@ -54,17 +54,12 @@ type Finding struct {
 	Outsized bool
 }
 
-// A Guard learns the usual size of one running job's updates, and picks out the unusual ones. A Guard is not safe for
-// concurrent use.
+// A Guard learns the usual size of one running job's updates, and picks out the unusual ones. The zero Guard has seen no
+// update, and so is not calibrated. A Guard is not safe for concurrent use.
 type Guard struct {
-	job    *training.Job
-	engine *kernel.Engine
 	sample []Norms // the norms of the latest audited updates, oldest first
 	misfit []bool  // for each recent update, whether it was outsized or far smaller than usual
 }
-
-// New returns a guard for a job. The guard has seen no update yet, and so is not calibrated.
-func New(job *training.Job, e *kernel.Engine) *Guard { return &Guard{job: job, engine: e} }
 
 // Calibrated reports whether the guard has seen enough audited updates to know their usual norms. Until it has, every
 // update must be audited.
@@ -76,16 +71,13 @@ func (g *Guard) Learn(norms Norms) {
 	g.sample = last(append(g.sample, norms), mostSample)
 }
 
-// Inspect judges one round, and returns a finding for each gradient. gradients are the inputs of the aggregation rule,
-// one for each slot or aggregation bucket. updates are the slots' updates, from which the batch normalisation
-// statistics and the losses are read.
-func (g *Guard) Inspect(gradients [][]float32, updates []training.Update) []Finding {
-	parts := g.split(gradients, updates)
-	findings := make([]Finding, len(gradients))
+// Inspect judges the measures of one round, and returns a finding for each input of the aggregation rule.
+func (g *Guard) Inspect(m Measures) []Finding {
+	findings := make([]Finding, len(m[0].Norms))
 	var sample []Norms
 	for i := range findings {
-		for _, part := range parts {
-			findings[i].Norms = append(findings[i].Norms, g.norm(part[i]))
+		for _, part := range m {
+			findings[i].Norms = append(findings[i].Norms, part.Norms[i])
 		}
 		sample = append(sample, findings[i].Norms)
 	}
@@ -93,12 +85,11 @@ func (g *Guard) Inspect(gradients [][]float32, updates []training.Update) []Find
 		sample = g.sample
 	} else {
 		// Without a sample, the largest gradient is audited. If it is honest, no other one exceeds an honest size.
-		largest := slices.Max(column(sample, 0))
-		findings[slices.Index(column(sample, 0), largest)].Outsized = true
+		findings[slices.Index(m[0].Norms, slices.Max(m[0].Norms))].Outsized = true
 	}
-	for p, part := range parts {
+	for p, part := range m {
 		usual := median(column(sample, p))
-		far := g.farFromOthers(part, usual)
+		far := farFromOthers(part.Scores, usual)
 		for i := range findings {
 			if findings[i].Norms[p] > timesUsual*usual || slices.Contains(far, i) {
 				findings[i].Outsized = true
@@ -131,45 +122,13 @@ func (g *Guard) Note(findings []Finding) {
 	}
 }
 
-// split cuts a round's updates into the parts that Norms lists. The result is indexed by part, and then by slot or
-// aggregation bucket. A bucket's statistics and loss are the means over its slots.
-func (g *Guard) split(gradients [][]float32, updates []training.Update) [][][]float32 {
-	job, parts := g.job, [][][]float32{gradients}
-	for bucket := range slices.Chunk(updates[:job.Slots], job.BucketSize) {
-		mean := make([]float32, len(job.Tail(bucket[0])))
-		for _, u := range bucket {
-			for i, v := range job.Tail(u) {
-				mean[i] += v / float32(len(bucket))
-			}
-		}
-		for p, values := range job.SplitTail(mean) {
-			if 1+p == len(parts) {
-				parts = append(parts, nil)
-			}
-			parts[1+p] = append(parts[1+p], values)
-		}
-	}
-	return parts
-}
-
-// norm returns the Euclidean norm of the values, or infinity if any value is NaN.
-func (g *Guard) norm(values []float32) float64 {
-	squared := g.engine.SquaredNorm(values)
-	if math.IsNaN(squared) {
-		return math.Inf(1)
-	}
-	return math.Sqrt(squared)
-}
-
 // farFromOthers returns the indexes of the updates whose Krum score is far above the scores of the updates that
 // Multi-Krum would keep.
-func (g *Guard) farFromOthers(updates [][]float32, usualNorm float64) (far []int) {
-	if len(updates) < leastForKrum {
+func farFromOthers(scores []float64, usualNorm float64) (far []int) {
+	if len(scores) == 0 {
 		return nil
 	}
-	krum := aggregate.Krum{Byzantine: Tolerates(g.job)}
-	scores := krum.Scores(g.engine, updates)
-	lastKept := slices.Sorted(slices.Values(scores))[len(scores)-krum.Byzantine-1]
+	lastKept := slices.Sorted(slices.Values(scores))[len(scores)-toleratedAmong(len(scores))-1]
 	limit := max(timesFarther*math.Sqrt(lastKept), leastDistance*usualNorm)
 	for i, score := range scores {
 		if math.Sqrt(score) > limit {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/assay/assay/internal/engine/aggregate"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/auditdraw"
 	"github.com/assay/assay/internal/job/guard"
@@ -21,14 +22,18 @@ func gradients(job *jobtest.Job, updates []training.Update) (all [][]float32) {
 	return all
 }
 
+func measure(t *testing.T, job *jobtest.Job, updates []training.Update) guard.Measures {
+	return guard.Measure(job.Job, jobtest.Engine(t), aggregate.InMemory(gradients(job, updates)), updates)
+}
+
 // trainHonestly trains a job without any cheat, and counts the audits that only the guard asked for.
 func trainHonestly(t *testing.T, job *jobtest.Job, auditRate float64) (added int) {
-	g, dice := guard.New(job.Job, jobtest.Engine(t)), rand.New(rand.NewPCG(job.Seed, 0))
+	g, dice := new(guard.Guard), rand.New(rand.NewPCG(job.Seed, 0))
 	solo := job.NewSolo(job.Initial(), jobtest.CPU(t), job.Fetch)
 	defer solo.Close()
 	solo.Inspect = func(_ []training.Task, updates []training.Update) error {
 		calibrated := g.Calibrated()
-		findings := g.Inspect(gradients(job, updates), updates)
+		findings := g.Inspect(measure(t, job, updates))
 		g.Note(findings)
 		for _, f := range findings {
 			drawn := solo.State.Round < auditdraw.Probation || dice.Float64() < auditRate
@@ -69,12 +74,12 @@ type scene struct {
 
 func newScene(t *testing.T, settings string) scene {
 	job := jobtest.Load(t, "dataset: {name: mnist-small}\noptimizer: {sgd: {lr: 0}}\n"+settings)
-	s := scene{job: job, guard: guard.New(job.Job, jobtest.Engine(t))}
+	s := scene{job: job, guard: new(guard.Guard)}
 	solo := job.NewSolo(job.Initial(), jobtest.CPU(t), job.Fetch)
 	defer solo.Close()
 	solo.Inspect = func(_ []training.Task, updates []training.Update) error {
 		s.updates = nil
-		for slot, f := range s.guard.Inspect(gradients(job, updates), updates) {
+		for slot, f := range s.guard.Inspect(measure(t, job, updates)) {
 			s.guard.Learn(f.Norms)
 			s.updates = append(s.updates, slices.Clone(updates[slot]))
 		}
@@ -87,8 +92,8 @@ func newScene(t *testing.T, settings string) scene {
 }
 
 // outsized returns the slots that the guard picks.
-func (s scene) outsized() (slots []int) {
-	for slot, f := range s.guard.Inspect(gradients(s.job, s.updates), s.updates) {
+func (s scene) outsized(t *testing.T) (slots []int) {
+	for slot, f := range s.guard.Inspect(measure(t, s.job, s.updates)) {
 		if f.Outsized {
 			slots = append(slots, slot)
 		}
@@ -98,7 +103,7 @@ func (s scene) outsized() (slots []int) {
 
 func (s scene) want(t *testing.T, what string, slots ...int) {
 	t.Helper()
-	if got := s.outsized(); !slices.Equal(got, slots) {
+	if got := s.outsized(t); !slices.Equal(got, slots) {
 		t.Errorf("%s: the guard picks the slots %v, want %v", what, got, slots)
 	}
 }
@@ -161,7 +166,7 @@ func TestAStaleSampleIsDropped(t *testing.T) {
 			scale(u, factor)
 		}
 		for range 3 {
-			s.guard.Note(s.guard.Inspect(gradients(s.job, s.updates), s.updates))
+			s.guard.Note(s.guard.Inspect(measure(t, s.job, s.updates)))
 		}
 		if s.guard.Calibrated() {
 			t.Errorf("the guard keeps its sample after three rounds of %g times its norm", factor)

@@ -151,7 +151,9 @@ func (s *session) handle(ctx context.Context, m *assayv1.WorkResponse) (step, er
 		return func(ctx context.Context) error { return s.hello(ctx, m.Challenge) }, nil
 	case *assayv1.WorkResponse_Brief_:
 		id := m.Brief.GetJobId()
-		s.jobs[id] = &job{brief: m.Brief, fetch: s.fetcher(ctx, id), weights: new(weights), load: s.loads[id]}
+		j := &job{brief: m.Brief, weights: new(weights), load: s.loads[id]}
+		j.ctx, j.end = context.WithCancel(ctx)
+		j.fetch, s.jobs[id] = s.fetcher(j.ctx, id), j
 	case *assayv1.WorkResponse_Load_:
 		s.startLoad(ctx, m.Load)
 	case *assayv1.WorkResponse_Model_:
@@ -179,6 +181,7 @@ func (s *session) hello(ctx context.Context, challenge *assayv1.WorkResponse_Cha
 		MemoryBytes:   jobBytes / uint64(len(s.machines)),
 		Concurrency:   uint32(len(s.machines)),
 		Relay:         s.relay.id(),
+		OnCpu:         len(s.devices) == 0,
 	})
 	if len(s.devices) > 0 || s.config.Relay != "" {
 		s.goroutines.Go(func() error { return s.sendHeartbeats(ctx) })

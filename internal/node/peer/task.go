@@ -26,6 +26,9 @@ import (
 // A job is what a session keeps between the tasks of one training job.
 type job struct {
 	brief *assayv1.WorkResponse_Brief
+	// ctx ends when the leader says that the job has ended, which frees the peer from the job's remaining tasks.
+	ctx   context.Context
+	end   context.CancelFunc
 	fetch dataset.Fetch
 	load  *baseLoad // nil unless the job has a base
 	// weights are the job's weights that the leader announced last. Only the reading goroutine uses the field.
@@ -95,7 +98,7 @@ func (s *session) start(ctx context.Context, a assignment) error {
 		defer close(answered)
 		defer s.pool.giveBack(m)
 		began := time.Now()
-		answer, data := s.answer(ctx, m, a)
+		answer, data := s.answer(a.job.ctx, m, a)
 		s.status.recordTask(a.message.GetTask(), began, answer.GetDecline().GetReason())
 		<-previousAnswered
 		err := s.stream.Send(answer, data)
@@ -163,7 +166,9 @@ func (s *session) computeTask(ctx context.Context, m *machine, a assignment) (w 
 			w, err = nil, a.job.blame(s.log, cause)
 		}
 	}()
-	if reason := s.pauseReason.Load(); reason != nil {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	} else if reason := s.pauseReason.Load(); reason != nil {
 		return nil, errors.New("paused: " + *reason)
 	} else if a.weights.err != nil {
 		return nil, a.weights.err
@@ -233,6 +238,9 @@ func (s *session) forget(jobID string) step {
 	delete(s.loads, jobID)
 	if load != nil {
 		load.cancel()
+	}
+	if j != nil {
+		j.end()
 	}
 	return func(ctx context.Context) error {
 		if j != nil {

@@ -185,7 +185,7 @@ func krum(m training.Machine, slots int) (trial, error) {
 		updates[slot] = noise(slot, values, 1)
 	}
 	return trial{close: func() {}, units: 1, run: func() error {
-		rule.Combine(m.Engine, scratch, slices.Clone(updates))
+		rule.Combine(m.Engine, scratch, aggregate.InMemory(slices.Clone(updates)))
 		return nil
 	}}, nil
 }

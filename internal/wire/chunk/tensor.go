@@ -33,7 +33,9 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 	}
 	header := protowire.AppendTag(nil, chunkField, protowire.BytesType)
 	header = protowire.AppendVarint(header, uint64(len(out.data)))
-	if mem.IsBelowBufferPoolingThreshold(cap(out.data)) { // gRPC never returns so small a buffer to its pool.
+	if out.pooled != nil {
+		return mem.BufferSlice{mem.SliceBuffer(header), mem.NewBuffer(out.pooled, chunkPool{})}, nil
+	} else if mem.IsBelowBufferPoolingThreshold(cap(out.data)) { // gRPC never returns so small a buffer to its pool.
 		return mem.BufferSlice{mem.SliceBuffer(append(header, out.data...))}, nil
 	}
 	out.loan.pending.Add(1)
@@ -82,10 +84,12 @@ type Bounded struct {
 	Exceeded bool
 }
 
-// An outgoing is one chunk of a Loan, in the form that Codec.Marshal recognizes.
+// An outgoing is one chunk of a tensor, in the form that Codec.Marshal recognizes. Its data belongs either to a Loan,
+// or to a buffer of the chunkPool.
 type outgoing struct {
-	data []byte
-	loan *Loan
+	data   []byte
+	loan   *Loan
+	pooled *[]byte
 }
 
 // An incoming tells Codec.Unmarshal where to copy a chunk. The chunk fills as much of room as it can, and room shrinks

@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/assay/assay/internal/engine/aggregate"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/auditdraw"
@@ -19,13 +20,14 @@ const (
 
 // An evader simulates cheats that know all that the guard knows, and that the random audit draw never picks.
 type evader struct {
-	job   *training.Job
-	guard *guard.Guard
-	dice  *rand.Rand
+	job    *training.Job
+	engine *kernel.Engine
+	guard  guard.Guard
+	dice   *rand.Rand
 }
 
 func newEvader(job *training.Job, e *kernel.Engine) *evader {
-	return &evader{job: job, guard: guard.New(job, e), dice: rand.New(rand.NewPCG(job.Seed, 0))}
+	return &evader{job: job, engine: e, dice: rand.New(rand.NewPCG(job.Seed, 0))}
 }
 
 // stayUnder moves the hostile updates of a round toward the honest ones, until the guard picks none of them.
@@ -43,7 +45,7 @@ func (e *evader) stayUnder(round int, updates, honest []training.Update) {
 		for _, u := range updates {
 			gradients = append(gradients, e.job.Gradient(u))
 		}
-		return e.guard.Inspect(gradients, updates)
+		return e.guard.Inspect(guard.Measure(e.job, e.engine, aggregate.InMemory(gradients), updates))
 	}
 	passes := func(share float32) bool {
 		return !slices.ContainsFunc(blend(share)[:hostile], func(f guard.Finding) bool { return f.Outsized })

@@ -1,0 +1,182 @@
+package referee
+
+import (
+	"bufio"
+	"encoding/gob"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"sync"
+
+	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/internal/data/basecache"
+	"github.com/assay/assay/internal/engine/blob"
+	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/node/gpu"
+)
+
+// Flag is the one argument with which the program is started as a child. The program must then call Serve.
+const Flag = "--referee-child"
+
+// The parent sends a setup and then orders. The child answers each order with reports, of which all but the last ask
+// for a supply. Both are the same program, so the messages need no version.
+type (
+	setup struct {
+		Threads      int
+		CUDA         gpu.Config
+		OtherKernels bool
+	}
+	// An order has a job and weights only if they differ from the last order's. The weights' bytes follow the order.
+	order struct {
+		JobID         string
+		Spec          []byte
+		Weights       blob.Hash
+		WeightsLength int
+		Task          training.Task
+		Challenge     *codec.Challenge
+	}
+	// A report with no field set asks for the job's base.
+	report struct {
+		NeedsBlob      *blob.Hash
+		Result         *Result
+		Failure, Panic string
+	}
+	supply struct {
+		Blob     []byte
+		BasePath string
+	}
+)
+
+// A server is the state of a child process.
+type server struct {
+	input   io.Reader
+	orders  *gob.Decoder
+	reports *gob.Encoder
+	asking  sync.Mutex
+
+	machine  training.Machine
+	job      *jobspec.Brief
+	executor *training.Executor
+	onCPU    bool // whether the executor is on the CPU
+	weights  []float32
+	update   training.Update
+}
+
+// Serve is the main function of a child. It never returns. The process ends when its parent closes standard input or
+// dies, even in the middle of a task.
+func Serve() {
+	debug.SetGCPercent(25) // the heap is mostly tensors, so collecting often costs little
+	pending, arrived := io.Pipe()
+	go func() {
+		_, _ = io.Copy(arrived, os.Stdin) // any error means that the parent is gone
+		os.Exit(0)
+	}()
+	input := bufio.NewReader(pending)
+	s := &server{input: input, orders: gob.NewDecoder(input), reports: gob.NewEncoder(os.Stdout)}
+	fmt.Fprintln(os.Stderr, s.serve())
+	os.Exit(1)
+}
+
+func (s *server) serve() error {
+	var set setup
+	if err := s.orders.Decode(&set); err != nil {
+		return err
+	}
+	engine, err := kernel.Detect(set.Threads)
+	if err != nil {
+		return err
+	}
+	s.machine = training.CPU(engine)
+	if set.OtherKernels {
+		s.machine = s.machine.Fallback()
+	}
+	if devices, err := gpu.Open(set.CUDA, 1); err == nil { // without its GPU, the child referees on the CPU
+		s.machine = devices.Machines(s.machine)[0]
+	}
+	for {
+		var o order
+		if err := s.orders.Decode(&o); err != nil {
+			return err
+		}
+		if len(s.weights) != o.WeightsLength && o.WeightsLength > 0 {
+			s.weights = kernel.NewValues(o.WeightsLength)
+		}
+		if _, err := io.ReadFull(s.input, codec.Bytes(s.weights[:o.WeightsLength])); err != nil {
+			return err
+		} else if err := s.reports.Encode(s.answer(o)); err != nil {
+			return err
+		}
+	}
+}
+
+// answer carries out an order, and returns its last report.
+func (s *server) answer(o order) (r report) {
+	defer func() {
+		if p := recover(); p != nil {
+			r = report{Panic: fmt.Sprint(p)}
+		}
+	}()
+	if err := s.compute(o); err != nil {
+		return report{Failure: err.Error()}
+	}
+	result := &Result{Digest: audit.Digest{Hash: training.Hash(s.update)}, OnCPU: s.onCPU}
+	if o.Challenge != nil {
+		result.Tag = s.job.Tag(s.update, *o.Challenge)
+	}
+	return report{Result: result}
+}
+
+// compute computes an order's task into s.update, and falls back on the CPU if the GPU fails.
+func (s *server) compute(o order) (err error) {
+	if o.WeightsLength > 0 && training.Hash(s.weights) != o.Weights {
+		return fmt.Errorf("the weights %s arrived damaged", o.Weights)
+	}
+	if o.JobID != "" {
+		s.job, err = jobspec.Open(o.JobID, o.Spec, s.fetch)
+		if err != nil {
+			return err
+		}
+		s.use(s.machine)
+	}
+	s.update, err = s.executor.Run(s.weights, o.Task, s.update)
+	if err != nil && !s.onCPU {
+		s.use(s.machine.Fallback())
+		s.update, err = s.executor.Run(s.weights, o.Task, nil)
+	}
+	return err
+}
+
+// use has the job's tasks computed on a machine from now on.
+func (s *server) use(m training.Machine) {
+	if s.executor != nil {
+		s.executor.Close()
+	}
+	s.executor, s.onCPU, s.update = s.job.NewExecutor(m, s.fetch), m.Device == nil, nil
+	s.executor.Base = func() (*graph.Base, error) {
+		answer, err := s.ask(report{})
+		if err != nil {
+			return nil, err
+		}
+		return basecache.Map(answer.BasePath, s.job.Model.BaseManifest())
+	}
+}
+
+func (s *server) fetch(hash blob.Hash) ([]byte, error) {
+	answer, err := s.ask(report{NeedsBlob: &hash})
+	return answer.Blob, err
+}
+
+func (s *server) ask(r report) (answer supply, err error) {
+	s.asking.Lock()
+	defer s.asking.Unlock()
+	if err := s.reports.Encode(r); err != nil {
+		return answer, err
+	}
+	err = s.orders.Decode(&answer)
+	return answer, err
+}
