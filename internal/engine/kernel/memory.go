@@ -24,3 +24,20 @@ func NewValues(n int) []float32 {
 	adviseHugePages(unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), pages*hugePage))
 	return values[skip:][:n:n]
 }
+
+// Copy is the built-in copy for large slices that do not overlap. The built-in cannot be preempted, and on memory that
+// is touched for the first time it can take seconds. A garbage collection would stop the whole process for as long, and
+// a coordinator would lose its leadership.
+func Copy[T byte | float32](dst, src []T) int {
+	const piece = 1 << 18
+	n := min(len(dst), len(src))
+	for from := 0; from < n; from += piece {
+		copyPiece(dst[from:min(from+piece, n)], src[from:])
+	}
+	return n
+}
+
+// copyPiece is a function of its own because a goroutine is sure to yield only at a call.
+//
+//go:noinline
+func copyPiece[T byte | float32](dst, src []T) { copy(dst, src) }

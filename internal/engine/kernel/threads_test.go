@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"sync"
@@ -36,5 +37,15 @@ func TestAPanicOnAnyThreadReachesTheCallerOfSpread(t *testing.T) {
 	e.Spread(100, 1, 1, func(lo, hi int) { sum.Add(int64(hi - lo)) })
 	if sum.Load() != 100 {
 		t.Errorf("afterwards the engine covered %d of 100 values", sum.Load())
+	}
+}
+
+func TestCopyIsLikeTheBuiltIn(t *testing.T) {
+	src := bytes.Repeat([]byte("seven b"), 100_000)
+	for _, size := range []int{0, 1, 1 << 18, 1<<19 + 1, len(src) + 1} {
+		got, want := make([]byte, size), make([]byte, size)
+		if Copy(got, src) != copy(want, src) || !bytes.Equal(got, want) {
+			t.Errorf("a copy into %d bytes differs", size)
+		}
 	}
 }

@@ -35,7 +35,7 @@ func (j *Job) Apply(e *kernel.Engine, round int, weights []float32, c Change, sp
 	}
 	rest = c[codec.Size(j.Encoding, j.gradientSize):]
 	for _, s := range j.statistics {
-		rest = rest[copy(s.of(weights), rest):]
+		rest = rest[kernel.Copy(s.of(weights), rest):]
 	}
 	return added
 }
@@ -50,7 +50,7 @@ func (p *Stepper) compress(s *State, round int, next []float32) (finite bool) {
 		moved := run.of(next)
 		e.Sub(moved, moved, run.of(s.Weights))
 		e.Add(rest[:len(moved)], rest, moved)
-		rest = rest[copy(moved, run.of(s.Weights)):]
+		rest = rest[kernel.Copy(moved, run.of(s.Weights)):]
 	}
 	if !e.Finite(owed) {
 		return false

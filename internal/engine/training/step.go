@@ -85,7 +85,7 @@ func (j *Job) stateWith(weights []float32) *State {
 		Weights: kernel.NewValues(j.Model.Size()),
 		moments: kernel.NewValues(j.momentsSize()), buckets: j.BucketSize > 1,
 	}
-	copy(s.Weights, weights)
+	kernel.Copy(s.Weights, weights)
 	if s.buckets {
 		s.Exponent = j.fixedPoint(0).Fit(1)
 	}
@@ -249,7 +249,7 @@ func (p *Stepper) descend(s *State, round int, gradient, next []float32) (finite
 	j, copied, at := p.job, 0, 0
 	moments := make([][]float32, j.Optimizer.vectors())
 	for _, run := range j.trained {
-		copy(next[copied:run.from], s.Weights[copied:])
+		kernel.Copy(next[copied:run.from], s.Weights[copied:])
 		for i := range moments {
 			moments[i] = s.moments[i*j.gradientSize+at:]
 		}
@@ -260,7 +260,7 @@ func (p *Stepper) descend(s *State, round int, gradient, next []float32) (finite
 		}
 		copied, at = run.to, at+run.to-run.from
 	}
-	copy(next[copied:], s.Weights[copied:])
+	kernel.Copy(next[copied:], s.Weights[copied:])
 	return p.engine.Finite(next[copied:])
 }
 

@@ -79,7 +79,7 @@ func (j *Job) Encode(e *kernel.Engine, t Task, u Update, gradient []float32) {
 	case j.Encoding != nil:
 		codec.Encode(e, j.Encoding, j.Gradient(u), gradient, j.rounding(t), codec.Unbiased)
 	default:
-		copy(u, gradient)
+		kernel.Copy(u, gradient)
 	}
 }
 
