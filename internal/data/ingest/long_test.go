@@ -83,6 +83,7 @@ func TestTwoGigabytesTakeUnder300Megabytes(t *testing.T) {
 	}
 	for name, write := range map[string]func(io.Writer){
 		"table.csv": writeLongTable, "images.tar.gz": writeLongImages, "images.parquet": writeLongShard,
+		"table.jsonl": writeLongJSON, "table.arff": writeLongARFF, "lists.parquet": writeLongLists,
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := must(os.Create(filepath.Join(t.TempDir(), name)))

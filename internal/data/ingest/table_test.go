@@ -146,6 +146,7 @@ func TestAmbiguousTablesNameTheOptionThatSettlesThem(t *testing.T) {
 	for _, c := range []struct{ text, says, options, rows string }{
 		{"a;y\n1.234;0\n2.500;1\n7;0\n", "set decimal", `decimal: "comma"`, "[[7 0] [1234 0] [2500 1]]"},
 		{"a\ty\n1,234\t0\n2,500\t1\n7\t0\n", "set decimal", `decimal: "comma"`, "[[1.234 0] [2.5 1] [7 0]]"},
+		{"a\ty\n2.730\t0\n527\t1\n7\t0\n", "set decimal", `decimal: "comma"`, "[[7 0] [527 1] [2730 0]]"},
 		{"0,1,2\n5,6,0.5\n7,8,1.5\n", "set header", `header: true label: "2"`, "[[5 6 0.5] [7 8 1.5]]"},
 		{"400,id,y\n5,6,0.5\n7,8,1.5\n", "set header", "header: true", "[[5 6 0.5] [7 8 1.5]]"},
 		{

@@ -51,7 +51,6 @@ const (
 	chooseLabelKind advice = "set label_kind to classes or real"
 	labelIsReal     advice = "set label_kind to real if the values are amounts"
 	otherLabelKind  advice = "set label_kind if its whole numbers mean otherwise"
-	spellAlike      advice = "spell them alike"
 	oneLabel        advice = "name one label"
 	emptyAndDrop    advice = "empty those cells and set missing to drop"
 	spellAsTraining advice = "spell them as training does"
@@ -74,14 +73,12 @@ const (
 	smallerPages   advice = "save it with smaller row groups"
 	chooseSheet    advice = "set sheet to one of"
 	readOneFile    advice = "set file to read only one of them"
-	usePretrained  advice = "use a pretrained model, which reads chats"
 	emptyTheCells  advice = "empty those cells if it means that there is no value"
 )
 
 // This advice is about the rows that a trained model is run on.
 const (
 	addHeader       advice = "add a header, so that the columns can be matched by name"
-	onlyTheInputs   advice = "give it those alone, in order"
 	giveAValue      advice = "give the cell a value that the model knows"
 	trainWithFill   advice = "train with missing set to fill"
 	addColumn       advice = "add that column"

@@ -187,8 +187,9 @@ func (t *Table) choose(sheets [dataset.Test + 1][]*sheet) (_ view, err error) {
 	for _, i := range picks {
 		c := newColumn(s.columns[i], listed[i])
 		c.isLabel = isLabel[i]
-		if err := s.unreadableError(i); err != nil && c.name == "messages" {
-			return view{}, advise(err, usePretrained, c.leaveOut())
+		if err := s.unreadableError(i); c.name == "messages" && s.columns[i].unreadable == listOfRecords {
+			return view{}, advise(fmt.Errorf("%s: column %q holds chats, which only a pretrained model reads",
+				s.file, c.name), c.leaveOut())
 		} else if err != nil {
 			c.giveUp(advise(err, c.leaveOut()), c.ignored())
 		}
@@ -207,7 +208,7 @@ func (t *Table) lackOnlyTheLabels(sheets []*sheet) bool {
 			return found
 		}
 		lacks := func(c *column) bool { return !has(c) }
-		couldBeLabel := func(name string) bool { return !idName.MatchString(name) }
+		couldBeLabel := func(name string) bool { return !IsIDName(s.columns[s.lookUp(name)[0]].title) }
 		if !s.headed || slices.ContainsFunc(t.inputs(), lacks) || slices.ContainsFunc(t.labels, has) ||
 			slices.ContainsFunc(t.extraColumns(s), couldBeLabel) {
 			return false

@@ -38,6 +38,7 @@ type column struct {
 	text              tally   // the words that do not stand for the lack of a number
 	summary           tally   // the cells that are among summaryWords
 	fractional        [2]bool // for each decimal mark, whether some value has a fraction
+	hasWholes         bool    // whether some cell is a whole number of two digits or more, without a mark
 	spans             [2]Span // for each decimal mark, the range of the training rows
 
 	numeric  bool // whether the cells are read as numbers, even if the numbers then name categories
@@ -114,6 +115,8 @@ func (c *column) observeNumber(p place, cell string, n number) {
 	}
 	if n.ambiguous() {
 		c.ambiguous.see(p, cell)
+	} else if n.valid[point] && n.valid[comma] && math.Abs(n.value[point]) >= 10 {
+		c.hasWholes = true
 	}
 }
 

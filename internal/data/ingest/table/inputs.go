@@ -110,8 +110,8 @@ func (r *inputReader) findColumns(sheets []*sheet) error {
 	stored, first := r.Layout.Columns, sheets[0]
 	if stored == nil {
 		if len(first.columns) != r.Layout.Inputs() {
-			return advise(fmt.Errorf("%s has %d columns, and the model takes %d values",
-				first.file, len(first.columns), r.Layout.Inputs()), onlyTheInputs)
+			return fmt.Errorf("%s has %d columns, and the model takes exactly %d values, in order",
+				first.file, len(first.columns), r.Layout.Inputs())
 		}
 		for _, name := range first.names() {
 			stored = append(stored, dataset.Column{Name: name})

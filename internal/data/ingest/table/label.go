@@ -173,7 +173,7 @@ func NearClass(name string, trained []string) string {
 func RefuseOddClasses(column string, classes []string, forMissing string) error {
 	err := twoSpellingsOfAClass(column, classes)
 	if err != nil {
-		err = advise(err, spellAlike, labelIsClasses)
+		err = advise(err, labelIsClasses)
 	}
 	return cmp.Or(refuseMissingClass(column, classes, advice(forMissing)), err)
 }

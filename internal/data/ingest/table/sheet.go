@@ -43,8 +43,7 @@ type sheet struct {
 	unit    string // the word that error messages use for a position: "line" or "row"
 	columns []heading
 	headed  bool
-	// delimiter is 0 unless the file is delimited text. A semicolon suggests decimal commas, so a lone 1.234 is
-	// ambiguous in such a file. In any other file, its point is taken as the decimal mark.
+	// delimiter is 0 unless the file is delimited text.
 	delimiter byte
 	rows      func(visit func(at int, cells []string) error) error
 

@@ -170,12 +170,21 @@ func (c *column) settleMark(option string, shown [2]bool) error {
 	case points.seen() || !doubt.seen() || shown[point] && !shown[comma]:
 	case shown[comma] && !shown[point]:
 		c.mark = comma
-	case shown[comma] || doubt.place.delimiter == ';' || strings.Contains(doubt.cell, ","):
+	case shown[comma] || c.mayHaveThousands():
 		n := parseNumber(doubt.cell)
 		return advise(c.errorAt(doubt.place, "%q could be %s or %s",
 			doubt.cell, formatNumber(n.value[point]), formatNumber(n.value[comma])), setDecimal)
 	}
 	return nil
+}
+
+// mayHaveThousands reports whether the mark in a column's ambiguous numbers could separate thousands. A point could in
+// a file with semicolons, which suggest decimal commas. In a file with tabs or bars, it could if numbers such as 527
+// stand among those such as 2.730.
+func (c *column) mayHaveThousands() bool {
+	delimiter := c.ambiguous.place.delimiter
+	return strings.Contains(c.ambiguous.cell, ",") || delimiter == ';' ||
+		c.hasWholes && (delimiter == '\t' || delimiter == '|')
 }
 
 // isKept reports whether a row has all the values that it needs. If the missing option is not set, a missing value has
