@@ -22,7 +22,8 @@ func TestInspectShowsHowATableWasUnderstood(t *testing.T) {
 	var out, log bytes.Buffer
 	status := run(t.Context(), args, &out, &log)
 	for _, want := range []string{"3 training", "classes cat, dog", "weight numbers, mean 10,",
-		"coat 2 categories: long, short", `the label is column "pet"`, "1 of 4 rows"} {
+		"coat 2 categories: long, short", `the label is column "pet"`, "1 of 4 rows",
+		"class cat 2 training, 0 validation, 0 test", "left out id, old", "weight coat pet 4 short cat 20 long dog"} {
 		if status != 0 || !strings.Contains(strings.Join(strings.Fields(out.String()), " "), want) {
 			t.Errorf("status %d, and no %q in:\n%s%s", status, want, &out, &log)
 		}

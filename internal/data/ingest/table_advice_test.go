@@ -104,6 +104,14 @@ func adviceOnColumns() []adviceCase {
 		{file: counting("a,y", "#,#.5") + "1O,1\n", cures: cures{
 			"mendCell": edit("O", "0"), "numericWithGaps": gapsInA, "categoricalColumn": categoricalA,
 		}},
+		{file: "a,b,y\ncm,1,1.5\n" + counting("", "#,1,#.5"), options: "header: true", cures: cures{
+			"mendCell": edit("cm", "1"), "numericWithGaps": gapsInA, "categoricalColumn": categoricalA,
+			"removeUnits": edit("cm,1,1.5\n", ""), "skipToHeader": option(`skip_lines: 1 label: "3"`),
+		}},
+		{file: "id,a,y\n1,5,p\n2,5,q\n", options: `label: "y"`, cures: cures{"ignoreIDs": option(`ignore: "id"`)}},
+		{file: "a,b,y\n1,1,p\n2,2,q\n,3,p\n,4,q\n,5,q\n", cures: cures{
+			"ignoreColumn": ignoreA, "dropOrFill": option(`missing: "drop"`),
+		}},
 		{file: "a,b,y\n$1,1,p\n$2,2,q\n", cures: cures{"plainNumbers": edit("$", ""), "ignoreColumn": ignoreA}},
 		{file: "a;y\n1,5;p\n2.5;q\n", cures: cures{"oneDecimalMark": edit(",", ".")}},
 		{file: "a;y\n1.500;p\n2;q\n", cures: cures{"setDecimal": option(`decimal: "comma"`)}},

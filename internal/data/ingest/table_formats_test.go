@@ -156,6 +156,7 @@ func TestJSONAsProgramsWriteIt(t *testing.T) {
 	for text, want := range map[string]string{
 		rows[0] + "\n" + `{"a": 1`:            "line 2: the row is not valid JSON",
 		rows[0] + "\n" + `{"a": 1, "a": 2}`:   "line 2: an object has two members of one name",
+		"// made today\n" + rows[0]:           "line 1: the row is not valid JSON",
 		`{"a": {"0": 1}, "y": {"0": 2}}`:      "the file is one JSON object",
 		`{"n": 1, "rows": [` + rows[0] + `]}`: "the file is one JSON object",
 	} {

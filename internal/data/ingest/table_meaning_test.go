@@ -144,6 +144,20 @@ func numberedHeader(columns int) string {
 	return header.String() + "y"
 }
 
+// The first release gave these hashes, with the label named.
+func TestTablesKeepTheHashesOfTheFirstRelease(t *testing.T) {
+	coded := parquetOfCells([]string{"a", "b", "y"}, [][]any{{1.234, true, "10"}, {nil, false, "9"}, {1e-7, nil, "10"}})
+	for _, c := range []struct{ content, options, hash string }{
+		{"a;b;y\n1.234,5;x;1\nNA;;0\n-2;TRUE;1\ninf;x;\n", `missing: "fill"`, "16001940da5ba4d9"},
+		{"zip,b,y\n10,1,0.5\n9.0,,1.5\n9,2,2.5\n", `missing: "drop" categorical: "zip"`, "5efd904a17e66a25"},
+		{"site,y\nsouth,p\nSouth,q\n", `spellings: "keep"`, "3717d51257a26fcb"},
+		{coded, `missing: "fill"`, "bae09138efbd6963"},
+	} {
+		path := file(t, "t", c.content)
+		equal(t, c.hash, read(t, path, `label: "y" `+c.options).Hash().String()[:16])
+	}
+}
+
 // predictWith trains on one source, and returns the ids and the inputs that a model reads from another.
 func predictWith(t *testing.T, train texts, options string, input texts) (string, error) {
 	t.Helper()

@@ -12,6 +12,7 @@ type advice string
 // This advice is about one column.
 const (
 	ignoreColumn      advice = "list the column under ignore"
+	ignoreIDs         advice = "list the column under ignore if it only numbers the rows"
 	categoricalColumn advice = "list the column under categorical if its values are names"
 	numericColumn     advice = "list the column under numeric if its values are amounts"
 	numericWithGaps   advice = "list the column under numeric and set missing if its text stands for no value"
@@ -34,6 +35,7 @@ const (
 	dropUnlabelled advice = "set missing to drop, which leaves out such rows"
 	fillInstead    advice = "set missing to fill"
 	removeSummary  advice = "remove the row"
+	removeUnits    advice = "remove the row if it holds units or a second header"
 	mendLine       advice = "mend the line, with quotes around any cell that holds the delimiter"
 	closeQuote     advice = "close the quote"
 	quotesAreText  advice = "set quotes to false if quotes are part of the text"
@@ -65,6 +67,7 @@ const (
 	setHeader      advice = "set header to true or false"
 	rowNamesHeader advice = "set header to true if it names them"
 	skipTitle      advice = "set skip_lines to pass over a title"
+	skipToHeader   advice = "set skip_lines if the header is further down"
 	nameEvery      advice = "give every column a name"
 	setCharset     advice = "set charset, to windows-1252 for a Western spreadsheet"
 	saveAsUTF8     advice = "save the file as UTF-8"

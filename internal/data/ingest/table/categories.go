@@ -73,7 +73,7 @@ func (t *Table) collect(c *column, p place, cell string, split, bytes int) (adde
 			c.name, dataset.MaxClasses), c.forTooManyValues()...), setting{})
 	case !c.isLabel && len(c.cells) >= maxCategories:
 		c.giveUp(advise(fmt.Errorf("column %q has more than %d categories, which is the limit", c.name, maxCategories),
-			c.forTooManyValues()...), c.ignored())
+			c.forTooManyValues()...), c.settleTooManyValues())
 	case bytes+added > maxCategoryBytes:
 		c.giveUp(advise(fmt.Errorf("the names of the categories, with those of column %q, pass the limit of %d bytes",
 			c.name, maxCategoryBytes), c.leaveOut()), c.ignored())
@@ -90,10 +90,23 @@ func (t *Table) collect(c *column, p place, cell string, split, bytes int) (adde
 	return -freed
 }
 
+// holdsNumbersAsText reports whether a column is declared to be text, and yet all of its values look like numbers.
+func (c *column) holdsNumbersAsText() bool {
+	return c.isText() && c.numbers > 0 && !c.text.seen() && !c.amount.seen() && !c.asked
+}
+
+// settleTooManyValues returns the setting for a column of text that has too many different values.
+func (c *column) settleTooManyValues() setting {
+	if c.holdsNumbersAsText() && !c.isLabel && !IsIDName(c.title) {
+		return setting{"numeric", c.listedAs}
+	}
+	return c.ignored()
+}
+
 // forTooManyValues returns the advice for a column of text that has too many different values.
 func (c *column) forTooManyValues() []advice {
 	switch {
-	case !c.isText() || c.numbers == 0 || c.text.seen() || c.amount.seen() || c.asked:
+	case !c.holdsNumbersAsText():
 		return []advice{c.leaveOut()}
 	case c.isLabel:
 		return []advice{labelIsReal, otherLabel}
@@ -120,6 +133,19 @@ func (t *Table) describe(rows int) {
 	}
 	if t.allProblems() == nil {
 		t.noteLabels()
+		t.noteIDs()
+	}
+}
+
+// noteIDs points out the inputs that are named like ids and could have another whole number in each row. A model would
+// learn the order of the file from them.
+func (t *Table) noteIDs() {
+	for _, c := range t.inputs() {
+		span := c.spans[c.mark]
+		if !c.discrete && !c.fractional[c.mark] && span.High-span.Low+1 >= float64(t.Rows[dataset.Train]) &&
+			IsIDName(c.title) {
+			t.config.Note("%v", advise(fmt.Errorf("column %q is read as an amount", c.name), ignoreIDs))
+		}
 	}
 }
 
@@ -170,7 +196,7 @@ func (t *Table) settleCategories(c *column, rows int) []string {
 		}
 		c.giveUp(advise(fmt.Errorf("column %q has %d different values in %d rows, such as %.40q, so it looks like %s",
 			c.name, len(names), rows, names[len(names)/2], c.looksLike()), append(c.forTooManyValues(), keep)...),
-			c.ignored())
+			c.settleTooManyValues())
 	case isCode && spellings == "":
 		c.report(advise(fmt.Errorf("column %q has both %.40q and %.40q, which are one number but could be two names",
 			c.name, first, second), mergeSpellings, keepSpellings), setting{})
@@ -187,7 +213,7 @@ func (t *Table) settleCategories(c *column, rows int) []string {
 
 // looksLike says what a column of text with very many different values probably holds.
 func (c *column) looksLike() string {
-	if c.isText() && c.numbers > c.words {
+	if c.holdsNumbersAsText() {
 		return "ids, or numbers that the file declares to be text"
 	}
 	return "names, dates or numbers with units"
@@ -253,7 +279,7 @@ func (t *Table) checkCategories(c *column, names []string) {
 	if i := slices.IndexFunc(names, isMissing); i >= 0 {
 		t.config.Note("%v", advise(fmt.Errorf("column %q: %q is read as a category", c.name, names[i]), emptyTheCells))
 	}
-	if c.isText() && c.numbers > 0 && !c.text.seen() && !c.amount.seen() {
+	if c.holdsNumbersAsText() {
 		t.config.Note("%v", advise(fmt.Errorf("column %q is declared to be text, so values such as %q are categories",
 			c.name, names[len(names)-1]), numericColumn))
 	} else if count(names, func(name string) bool { return name[0] >= '0' && name[0] <= '9' }) == len(names) {

@@ -3,6 +3,7 @@ package table
 import (
 	"bytes"
 	"regexp"
+	"slices"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/sys/charset"
@@ -42,7 +43,7 @@ var (
 )
 
 // FormatOf tells the format of a file from its first bytes. encoding is the value of the charset option. The name
-// counts only where the first bytes may not tell, as when an ARFF file starts with pages of comments.
+// counts only where the first bytes may not tell, as when a file starts with comments.
 func FormatOf(file unpack.File, head []byte, encoding string) Format {
 	if IsParquet(head) {
 		return Parquet
@@ -50,7 +51,7 @@ func FormatOf(file unpack.File, head []byte, encoding string) Format {
 		return Workbook
 	}
 	switch text := charset.TextIn(head, encoding); {
-	case jsonStart.MatchString(text), len(text) > 0 && (file.Ext() == ".jsonl" || file.Ext() == ".ndjson"):
+	case jsonStart.MatchString(text), len(text) > 0 && slices.Contains([]string{".json", ".jsonl", ".ndjson"}, file.Ext()):
 		return JSON
 	case arffStart.MatchString(text), file.Ext() == ".arff" && len(text) > 0 && text[0] == '%':
 		return ARFF

@@ -67,7 +67,7 @@ func (all problems) options() (line string, settled int) {
 	}
 	for _, option := range order {
 		text := strings.Join(values[option], ", ")
-		if option == "ignore" || option == "categorical" {
+		if option == "ignore" || option == "categorical" || option == "numeric" {
 			text = "[" + text + "]"
 		}
 		parts = append(parts, option+": "+text)

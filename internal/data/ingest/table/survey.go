@@ -102,8 +102,8 @@ func (t *Table) reportMixed(c *column, distinct int) {
 	default:
 		remedies, settledBy = []advice{c.leaveOut(), numericWithGaps}, c.ignored()
 	}
-	if p := c.text.place; p.delimiter != 0 && p.at <= 10 && c.text.count <= 2 {
-		remedies = append(remedies, skipTitle)
+	if p := c.text.place; p.at <= 10 && c.text.count <= 2 && p.numbered == nil {
+		remedies = append(remedies, removeUnits, skipToHeader)
 	}
 	c.giveUp(advise(err, remedies...), settledBy)
 }
@@ -124,11 +124,14 @@ func (t *Table) checkGaps(c *column) {
 	if gaps.count > 1 {
 		err = fmt.Errorf("%w (%d cells of the column have no value)", err, gaps.count)
 	}
-	remedy := dropOrFill
-	if c.isLabel && !t.labelIsUnknown {
-		remedy = dropUnlabelled
+	switch fill := (setting{"missing", "fill"}); {
+	case c.isLabel && !t.labelIsUnknown:
+		c.report(advise(err, mendCell, dropUnlabelled), fill)
+	case !c.isLabel && len(t.inputs()) > 1 && 2*gaps.count > t.allRows():
+		c.report(advise(err, ignoreColumn, dropOrFill), c.ignored())
+	default:
+		c.report(advise(err, mendCell, dropOrFill), fill)
 	}
-	c.report(advise(err, mendCell, remedy), setting{"missing", "fill"})
 }
 
 // settleMarks chooses the decimal mark of each numeric column. The decimal option comes first, then the mark that the

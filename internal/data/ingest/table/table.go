@@ -122,6 +122,10 @@ func (t *Table) label() *column { return t.columns[len(t.columns)-1] }
 
 func (t *Table) inputs() []*column { return t.columns[:len(t.columns)-len(t.labels)] }
 
+func (t *Table) allRows() int {
+	return t.Rows[dataset.Train] + t.Rows[dataset.Validation] + t.Rows[dataset.Test]
+}
+
 var errEnoughRows = errors.New("enough rows have been read")
 
 // eachRow calls visit with the cells of the table's columns in each row of a split, up to the option max_rows.
@@ -148,7 +152,7 @@ func (t *Table) eachRow(split int, visit func(p place, cells []string) error) er
 
 // survey calls visit with every row of every split.
 func (t *Table) survey(what string, visit func(split int, p place, cells []string)) error {
-	done, total := 0, t.Rows[dataset.Train]+t.Rows[dataset.Validation]+t.Rows[dataset.Test]
+	done, total := 0, t.allRows()
 	for split := range t.views {
 		if err := t.eachRow(split, func(p place, cells []string) error {
 			visit(split, p, cells)
