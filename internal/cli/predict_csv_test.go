@@ -46,7 +46,9 @@ func TestACompetitionIsTrainedOnAndAnswered(t *testing.T) {
 		"gaps.txt":                   []byte("fare:port\n:north\n"),
 		"mean.txt":                   []byte("fare:port\n6.2:north\n"),
 	}, "dataset: {source: data, ignore: [passengerid], missing: fill}"+quickLinear)
-	if got := fmt.Sprint(predictedCSV(t, dir, "data/test.csv")); got != "[[PassengerId Survived] [0101 '=no] ['@102 yes]]" {
+	if got := fmt.Sprint(
+		predictedCSV(t, dir, "data/test.csv"),
+	); got != "[[PassengerId Survived] [0101 '=no] ['@102 yes]]" {
 		t.Error(got)
 	}
 	gap := predictedCSV(t, dir, "gaps.txt", "--delimiter", ":", "--probabilities", "--id", "port")
@@ -86,7 +88,10 @@ func TestImagesArePredictedAsCSVByTheirNames(t *testing.T) {
 	files := map[string][]byte{}
 	for i := range 20 {
 		var file bytes.Buffer
-		jobtest.Check(t, png.Encode(&file, &image.Gray{Pix: []byte{byte(250*(i%2) + i/4)}, Stride: 1, Rect: image.Rect(0, 0, 1, 1)}))
+		jobtest.Check(
+			t,
+			png.Encode(&file, &image.Gray{Pix: []byte{byte(250*(i%2) + i/4)}, Stride: 1, Rect: image.Rect(0, 0, 1, 1)}),
+		)
 		files[fmt.Sprintf("photos/%s/%d.png", []string{"dusk", "noon"}[i%2], i)] = file.Bytes()
 		files[[]string{"new/=a.png", "new/b.png"}[i%2]] = file.Bytes()
 	}

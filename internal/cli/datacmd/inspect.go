@@ -130,6 +130,9 @@ func (r *inspectionJSON) showFirstRows(t *app.Table, labels int) {
 	for _, row := range append([][]string{header}, r.FirstRows...) {
 		inputs := len(row) - labels
 		cells := slices.Concat(shorten(row[:inputs], mostCellsShown), shorten(row[inputs:], mostCellsShown/3))
-		t.Row("%s", strings.Join(app.Mapped(cells, func(cell string) string { return fmt.Sprintf("%.24s", cell) }), "\t"))
+		t.Row(
+			"%s",
+			strings.Join(app.Mapped(cells, func(cell string) string { return fmt.Sprintf("%.24s", cell) }), "\t"),
+		)
 	}
 }

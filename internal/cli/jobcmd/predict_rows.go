@@ -28,7 +28,8 @@ type rowFlags struct {
 var spellingOptions = []string{"delimiter", "decimal", "quotes", "header", "skip_lines", "charset", "sheet"}
 
 func (f *rowFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.csv, "csv", false, "print a table for a spreadsheet, with each input's id and its prediction")
+	cmd.Flags().
+		BoolVar(&f.csv, "csv", false, "print a table for a spreadsheet, with each input's id and its prediction")
 	cmd.Flags().BoolVar(&f.probabilities, "probabilities", false, "with --csv, add the probability of every class")
 	cmd.Flags().StringVar(&f.id, "id", "", "the `column` that identifies each row (default: one with a name like id)")
 	f.source = datacmd.SourceFlags(cmd, spellingOptions...)

@@ -39,7 +39,11 @@ func TestInputsAreTheTrainingRows(t *testing.T) {
 	name, one, _ := inputsOf(t, filepath.Join(photos, "b/2.png"), layout)
 	equal(t, "[a/1.jpg b/2.png] [2.png] true", names, name, slices.Equal(all[1], one[0]))
 	stop := errors.New("enough")
-	equal(t, "enough", Inputs(t.Context(), InputConfig{Path: photos, Layout: layout}, func(Input) error { return stop }))
+	equal(
+		t,
+		"enough",
+		Inputs(t.Context(), InputConfig{Path: photos, Layout: layout}, func(Input) error { return stop }),
+	)
 }
 
 func TestInputsOfTablesAndArrays(t *testing.T) {

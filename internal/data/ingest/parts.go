@@ -22,7 +22,8 @@ func (r *reading) bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpac
 		}
 		splits[split] = append(splits[split], f)
 	}
-	const remedy = "set file to the one to read, or keep one file each for train, val and test, with that word in its name"
+	const remedy = "set file to the one to read, " +
+		"or keep one file each for train, val and test, with that word in its name"
 	if len(splits[dataset.Train]) == 0 {
 		return splits, fmt.Errorf("the source holds %s; %s", listFiles(files), remedy)
 	}

@@ -15,7 +15,10 @@ type Summary struct {
 
 // countClasses wraps the streams, so that the summary counts the rows of each class as they pass. The returned function
 // completes the counts once the classes are known.
-func (r *reading) countClasses(layout *dataset.Layout, streams *[dataset.Test + 1]rowStream) (finish func(classes int)) {
+func (r *reading) countClasses(
+	layout *dataset.Layout,
+	streams *[dataset.Test + 1]rowStream,
+) (finish func(classes int)) {
 	if r.Summary == nil || layout.Storage == dataset.Text || layout.Targets != 1 {
 		return func(int) {}
 	}

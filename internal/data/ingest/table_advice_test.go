@@ -42,7 +42,7 @@ type adviceCase struct {
 
 type cures = map[string]cure
 
-func edit(old, new string) cure { return cure{old: old, new: new} }
+func edit(from, to string) cure { return cure{old: from, new: to} }
 func option(text string) cure   { return cure{options: text} }
 
 // run reads the source after a cure. It returns the error, and otherwise the notes.
@@ -86,8 +86,12 @@ func adviceOnColumns() []adviceCase {
 		{file: "a,b,y\n1,1,\n2,2.5,\n", cures: cures{"otherLabel": {instead: `label: "b" ignore: "y"`}}},
 		{file: counting("a,b,y", "n#,1,#.5"), cures: cures{"ignoreColumn": ignoreA, "categoricalColumn": categoricalA}},
 		{
-			file:  counting("", `{"a": "#", "b": 1, "y": #.5}`),
-			cures: cures{"ignoreColumn": ignoreA, "categoricalColumn": categoricalA, "numericColumn": option(`numeric: "a"`)},
+			file: counting("", `{"a": "#", "b": 1, "y": #.5}`),
+			cures: cures{
+				"ignoreColumn":      ignoreA,
+				"categoricalColumn": categoricalA,
+				"numericColumn":     option(`numeric: "a"`),
+			},
 		},
 		{file: `{"a": "1", "y": "p"} {"a": "2", "y": "q"}`, options: `label: "y"`, cures: cures{
 			"numericColumn": option(`numeric: "a"`),
@@ -115,7 +119,10 @@ func adviceOnColumns() []adviceCase {
 		{file: "a,b,y\n$1,1,p\n$2,2,q\n", cures: cures{"plainNumbers": edit("$", ""), "ignoreColumn": ignoreA}},
 		{file: "a;y\n1,5;p\n2.5;q\n", cures: cures{"oneDecimalMark": edit(",", ".")}},
 		{file: "a;y\n1.500;p\n2;q\n", cures: cures{"setDecimal": option(`decimal: "comma"`)}},
-		{file: "a,y\nup,p\nUp,q\n", cures: cures{"mergeSpellings": merge, "keepSpellings": option(`spellings: "keep"`)}},
+		{
+			file:  "a,y\nup,p\nUp,q\n",
+			cures: cures{"mergeSpellings": merge, "keepSpellings": option(`spellings: "keep"`)},
+		},
 		{file: "a,a,y\n1,2,p\n3,4,q\n", cures: cures{"renameColumn": edit("a,a", "a,b")}},
 		{file: strings.Repeat("a", 2000) + tidyTable, cures: cures{"shortenName": edit("aaaa", "")}},
 		{file: tidyTable, options: `ignore: "b"`, cures: cures{"nameAColumn": {instead: `label: "y"`}}},
@@ -130,8 +137,14 @@ func adviceOnColumns() []adviceCase {
 func adviceOnRows() []adviceCase {
 	asText := option("quotes: false")
 	return []adviceCase{
-		{file: tidyTable + ",q\n", cures: cures{"mendCell": edit("\n,", "\n3,"), "dropOrFill": option(`missing: "fill"`)}},
-		{file: tidyTable + "3,\n", cures: cures{"mendCell": edit("3,", "3,p"), "dropUnlabelled": option(`missing: "drop"`)}},
+		{
+			file:  tidyTable + ",q\n",
+			cures: cures{"mendCell": edit("\n,", "\n3,"), "dropOrFill": option(`missing: "fill"`)},
+		},
+		{
+			file:  tidyTable + "3,\n",
+			cures: cures{"mendCell": edit("3,", "3,p"), "dropUnlabelled": option(`missing: "drop"`)},
+		},
 		{file: "a,b,y\n,1,p\n,2,q\n3,,q\n", options: `missing: "drop"`, cures: cures{
 			"ignoreColumn": option(`ignore: "a"`), "fillInstead": {instead: `missing: "fill"`},
 		}},
@@ -142,10 +155,20 @@ func adviceOnRows() []adviceCase {
 			"mendLine": edit("u:3,4", `"u:3,4"`), "setDelimiter": option(`delimiter: ":" label: "a"`),
 		}},
 		{file: "a,y\nu,p\nu,q\n\"v,q\n", cures: cures{"closeQuote": edit("v", `v"`), "quotesAreText": asText}},
-		{file: "a,y\nu,p\nu,q\n\"v,q\nw\",p\n", cures: cures{"quotesAreText": asText, "quotesEnclose": option("quotes: true")}},
-		{file: tidyRows + `{"y": "` + strings.Repeat(" ", table.MaxRowBytes+1<<20), cures: cures{"closeRow": {file: tidyRows}}},
+		{
+			file:  "a,y\nu,p\nu,q\n\"v,q\nw\",p\n",
+			cures: cures{"quotesAreText": asText, "quotesEnclose": option("quotes: true")},
+		},
+		{
+			file:  tidyRows + `{"y": "` + strings.Repeat(" ", table.MaxRowBytes+1<<20),
+			cures: cures{"closeRow": {file: tidyRows}},
+		},
 		{file: `{"a": {"0": 1, "1": 2}, "y": {"0": "p", "1": "q"}}`, cures: cures{"objectRows": {file: tidyRows}}},
-		{file: tidyRows + `{"a": NaN, "y": "q"}`, options: `missing: "drop"`, cures: cures{"nullForNaN": edit("NaN", "null")}},
+		{
+			file:    tidyRows + `{"a": NaN, "y": "q"}`,
+			options: `missing: "drop"`,
+			cures:   cures{"nullForNaN": edit("NaN", "null")},
+		},
 	}
 }
 
@@ -197,14 +220,20 @@ func adviceOnFiles() []adviceCase {
 		{file: "a,y\n1,0.5,p\n2,1.5,q\n", cures: cures{
 			"rowNamesHeader": option("header: true"), "skipTitle": option("skip_lines: 1"),
 		}},
-		{file: "a,y\n1.5,0.5,p\n2,1.5,q\n", cures: cures{"nameEvery": edit("a,", "b,a,"), "skipTitle": option("skip_lines: 1")}},
+		{
+			file:  "a,y\n1.5,0.5,p\n2,1.5,q\n",
+			cures: cures{"nameEvery": edit("a,", "b,a,"), "skipTitle": option("skip_lines: 1")},
+		},
 		{file: "a,y\n1,caf\xe9\n2,tea\n", cures: cures{
 			"setCharset": option(`charset: "windows-1252"`), "saveAsUTF8": edit("\xe9", "é"),
 		}},
 		{file: sound[:len(sound)-9], cures: cures{"saveAgain": {file: sound}}},
 		{file: largePage, cures: cures{"smallerPages": {file: sound}}},
 		{file: manyStyles, cures: cures{"saveAsCSV": {file: tidyTable}}},
-		{file: workbookOf(map[string][][]any{"old": rows, "new": rows}), cures: cures{"chooseSheet": option(`sheet: "New"`)}},
+		{
+			file:  workbookOf(map[string][][]any{"old": rows, "new": rows}),
+			cures: cures{"chooseSheet": option(`sheet: "New"`)},
+		},
 		{files: texts{"1.csv": tidyTable, "2.csv": "a,b,y\n3,4,p\n"}, cures: cures{
 			"ignoreColumn": option(`ignore: "b"`), "readOneFile": option(`file: "1.csv"`),
 		}},
@@ -225,7 +254,7 @@ func adviceOnInputs() []adviceCase {
 	}
 }
 
-// stringsIn calls visit with each string literal of a Go file, and with the name of the constant that it defines, if any.
+// stringsIn calls visit with each string literal of a Go file, and with the name of any constant that it defines.
 func stringsIn(path string, visit func(constant, text string)) {
 	constant := ""
 	ast.Inspect(must(parser.ParseFile(token.NewFileSet(), path, nil, 0)), func(node ast.Node) bool {
@@ -244,7 +273,8 @@ func TestEveryPieceOfAdviceOnATableWorks(t *testing.T) {
 	stringsIn("table/advice.go", func(constant, text string) { all[constant] = text })
 	delete(all, "")
 	untested := maps.Clone(all)
-	for _, c := range slices.Concat(adviceOnColumns(), adviceOnRows(), adviceOnLabels(), adviceOnFiles(), adviceOnInputs()) {
+	cases := slices.Concat(adviceOnColumns(), adviceOnRows(), adviceOnLabels(), adviceOnFiles(), adviceOnInputs())
+	for _, c := range cases {
 		said, wasRead := c.run(t, cure{})
 		var given []string
 		for name, text := range all {

@@ -73,7 +73,11 @@ func TestListsAndRecordsAreSpreadOverColumns(t *testing.T) {
 		Label string    `parquet:"label"`
 	}
 	const csv = "emb.0,emb.1,home.city,home.zone,label\n1.125,2,a,1,p\n,,b,2,q\n3,4,a,3,p\n"
-	rows := []row{{[]float32{1.125, 2}, place{"a", 1}, "p"}, {nil, place{"b", 2}, "q"}, {[]float32{3, 4}, place{"a", 3}, "p"}}
+	rows := []row{
+		{[]float32{1.125, 2}, place{"a", 1}, "p"},
+		{nil, place{"b", 2}, "q"},
+		{[]float32{3, 4}, place{"a", 3}, "p"},
+	}
 	for name, content := range (texts{
 		"t.parquet": string(parquetOf(rows, parquet.MaxRowsPerRowGroup(2))),
 		"t.jsonl": `{"emb": [1.125, 2], "home": {"city": "a"   , "zone": 1}, "label": "p"}` + "\n" +
@@ -126,7 +130,10 @@ func TestWorkbooksAsPeopleKeepThem(t *testing.T) {
 	}
 	workbook := workbookOf(sheets, func(book *excelize.File) error {
 		must(0, book.SetCellStyle("sales", "B4", "B7", must(book.NewStyle(&excelize.Style{NumFmt: 9})))) // 12%
-		must(0, book.SetCellStyle("sales", "E4", "E7", must(book.NewStyle(&excelize.Style{CustomNumFmt: new(`0 "days"`)}))))
+		must(
+			0,
+			book.SetCellStyle("sales", "E4", "E7", must(book.NewStyle(&excelize.Style{CustomNumFmt: new(`0 "days"`)}))),
+		)
 		return book.SetSheetVisible("notes", false)
 	})
 	const csv = "share,paid,day,y\n0.1234,TRUE,2024-01-01,1.234\n,FALSE,2024-01-02,2.5\n0.5,TRUE,2024-01-01,7\n"
@@ -144,7 +151,11 @@ func TestWorkbooksAsPeopleKeepThem(t *testing.T) {
 
 func TestJSONAsProgramsWriteIt(t *testing.T) {
 	const csv = "a,kind,y\n1.234,u,p\n2000,,q\n,u,q\n"
-	rows := []string{`{"a": 1.234, "kind": "u", "y": "p"}`, `{"y": "q", "a": 2e3}`, `{"a": "NA", "kind": "\u0075", "y": "q"}`}
+	rows := []string{
+		`{"a": 1.234, "kind": "u", "y": "p"}`,
+		`{"y": "q", "a": 2e3}`,
+		`{"a": "NA", "kind": "\u0075", "y": "q"}`,
+	}
 	for _, content := range []texts{
 		{"t.jsonl": strings.Join(rows, "\r\n\r\n")},
 		{"rows.txt": "\ufeff" + strings.Join(rows, "\n")},
@@ -185,7 +196,12 @@ func TestPartitionFoldersAreColumns(t *testing.T) {
 	}, `missing: "fill"`)
 	readsAs(t, "a,label\n1,cat\n2,dog\n", texts{"label=cat/a.csv": "a\n1\n", "label=dog/a.csv": "a\n2\n"}, "")
 	r := read(t, folderOfTexts(t, texts{
-		"split=train/0.parquet": part(1, "p"), "split=train/1.parquet": part(2, "q"), "split=test/0.parquet": part(3, "p"),
+		"split=train/0.parquet": part(
+			1,
+			"p",
+		),
+		"split=train/1.parquet": part(2, "q"),
+		"split=test/0.parquet":  part(3, "p"),
 	}), "")
 	equal(t, "[a] 2 1", inputNames(r), r.Train.Rows, r.Test.Rows)
 }

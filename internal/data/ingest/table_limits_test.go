@@ -25,9 +25,11 @@ func forgedParquet() map[string]string {
 		return withFooter(sound, func(m *stored.FileMetaData, pages []byte) []byte { forge(m); return pages })
 	}
 	return map[string]string{
-		"claims 1099511627776 rows":      footer(func(m *stored.FileMetaData) { m.NumRows = 1 << 40 }),
-		"does not have the table's":      footer(func(m *stored.FileMetaData) { m.NumRows = 1 << 27 }),
-		"in 1099511627776 bytes":         footer(func(m *stored.FileMetaData) { m.RowGroups[0].TotalByteSize = 1 << 40 }),
+		"claims 1099511627776 rows": footer(func(m *stored.FileMetaData) { m.NumRows = 1 << 40 }),
+		"does not have the table's": footer(func(m *stored.FileMetaData) { m.NumRows = 1 << 27 }),
+		"in 1099511627776 bytes": footer(
+			func(m *stored.FileMetaData) { m.RowGroups[0].TotalByteSize = 1 << 40 },
+		),
 		"does not fit in a file":         sound[:len(sound)-8] + "\xff\xff\xff\x7fPAR1",
 		"a page lies outside its column": page(func(h *stored.PageHeader) { h.CompressedPageSize = 1<<31 - 1 }),
 		"more than 67108864 bytes":       page(func(h *stored.PageHeader) { h.UncompressedPageSize = 1<<31 - 1 }),
@@ -42,9 +44,9 @@ func forgedParquet() map[string]string {
 
 func forgedWorkbooks() map[string]string {
 	sound := sheetOf([]any{"a", "y"}, []any{1, "p"}, []any{2, "q"})
-	sheet := func(old, new string) string {
+	sheet := func(from, to string) string {
 		return withPart(sound, "xl/worksheets/sheet2.xml", func(xml string) string {
-			return strings.Replace(xml, old, new, 1)
+			return strings.Replace(xml, from, to, 1)
 		})
 	}
 	huge := []byte(sound)
@@ -112,8 +114,9 @@ func BenchmarkTableGrowth(b *testing.B) {
 		{"xlsx", func(d drawnTable) string { return sheetOf(slices.Concat([][]any{d.header()}, d.rows)...) }},
 		{"arff", drawnTable.arff},
 	}
+	sizes := [][3]int{{2000, 10, 1}, {20_000, 10, 1}, {8, 1600, 1}, {8, 16_000, 1}, {9, 5, 100}, {9, 5, 1000}}
 	for _, w := range writers {
-		for _, size := range [][3]int{{2000, 10, 1}, {20_000, 10, 1}, {8, 1600, 1}, {8, 16_000, 1}, {9, 5, 100}, {9, 5, 1000}} {
+		for _, size := range sizes {
 			b.Run(fmt.Sprintf("%s/rows=%d/columns=%d/files=%d", w.name, size[0], size[1], size[2]), func(b *testing.B) {
 				content, part := texts{}, w.write(tableOfSize(size[0], size[1]))
 				for i := range size[2] {
@@ -174,11 +177,19 @@ func writeLongLists(w io.Writer) {
 }
 
 func FuzzTypedTables(f *testing.F) {
-	options := []string{"", `missing: "fill" spellings: "merge"`, `missing: "drop" label: "1"`, `numeric: "1" label: "2,3"`}
+	options := []string{
+		"",
+		`missing: "fill" spellings: "merge"`,
+		`missing: "drop" label: "1"`,
+		`numeric: "1" label: "2,3"`,
+	}
 	for i := range options {
 		f.Add(uint8(i), `{"a": [1, 2], "b": {"c": "u"}, "y": 1.234}`+"\n"+`{"a": null, "b": {"c": "U"}, "y": 2}`)
 		f.Add(uint8(i), `[{"a": true, "y": "p"}, {"a": "NA", "y": "q"}]`)
-		f.Add(uint8(i), "@relation r\n@attribute 'a b' real\n@attribute c {u,'v'}\n@attribute y string\n@data\n1,u,p\n{0 ?,2 q}\n")
+		f.Add(
+			uint8(i),
+			"@relation r\n@attribute 'a b' real\n@attribute c {u,'v'}\n@attribute y string\n@data\n1,u,p\n{0 ?,2 q}\n",
+		)
 	}
 	f.Fuzz(func(t *testing.T, choice uint8, text string) {
 		refusedOrSound(t, options[int(choice)%len(options)], files{"data": []byte(text)})
@@ -188,7 +199,10 @@ func FuzzTypedTables(f *testing.F) {
 // FuzzWorksheet changes a sheet's XML, since few changes to a whole workbook would get past its checksums.
 func FuzzWorksheet(f *testing.F) {
 	sound := sheetOf([]any{"a", "y"}, []any{1, "p"})
-	f.Add(`<row r="1"><c r="A1" t="s"><v>0</v></c><c t="s"><v>1</v></c></row><row><c t="b"><v>1</v></c><c><v>1.5</v></c></row>`)
+	f.Add(
+		`<row r="1"><c r="A1" t="s"><v>0</v></c><c t="s"><v>1</v></c></row>` +
+			`<row><c t="b"><v>1</v></c><c><v>1.5</v></c></row>`,
+	)
 	f.Add(`<row r="2"><c r="B2" s="1"><f>1</f><v>1</v></c><c t="inlineStr"><is><t>p</t></is></c></row>`)
 	f.Fuzz(func(t *testing.T, rows string) {
 		workbook := withPart(sound, "xl/worksheets/sheet2.xml", func(string) string {

@@ -14,7 +14,12 @@ import (
 
 func TestTextIsNeverTakenForAMissingNumber(t *testing.T) {
 	rooms := file(t, "t.csv", column("rooms,a,y", 40, func(i int) string {
-		return fmt.Sprintf("%s,%s,%d", []string{"1", "2", "3", "more"}[i%4], []string{"1", "2", "inf", "NA", "5"}[i%5], i%2)
+		return fmt.Sprintf(
+			"%s,%s,%d",
+			[]string{"1", "2", "3", "more"}[i%4],
+			[]string{"1", "2", "inf", "NA", "5"}[i%5],
+			i%2,
+		)
 	}))
 	for _, missing := range []string{`missing: "fill"`, `missing: "drop"`} {
 		refused(t, rooms, missing, `column "rooms": "more" is not a number (the column has text in 10 cells`)
@@ -36,7 +41,7 @@ func TestHeadersThatDoNotLookLikeOnes(t *testing.T) {
 	refused(t, file(t, "r.tsv", unquoted), "", "could name every column but the first")
 	readsAs(t, csv, texts{"r.tsv": unquoted}, `label: "label"`)
 
-	for _, axis := range []string{"400,410,420,430", "901.5,903.25,907,911.1", "0.1,0.2,0.3,0.4", "4000,3998,3997,3990"} {
+	for _, axis := range []string{"400,410,420,430", "901.5,903,907,911", "0.1,0.2,0.3,0.4", "4000,3998,3997,3990"} {
 		spectra := file(t, "s.csv", column(axis, 40, func(i int) string {
 			return fmt.Sprintf("0.%d,0.%d,0.%d,0.%d", 7*i%97+1, 31*i%89+1, 17*i%83+5, 13*i%79+1)
 		}))
@@ -72,13 +77,25 @@ func TestStrayQuotesSwallowNoRows(t *testing.T) {
 }
 
 func TestRowsThatAreNotUsedAreCounted(t *testing.T) {
-	says(t, read(t, file(t, "t.csv", "a,y\n1,p\n# one\n,\n2,q\n# two\n"), "").notes,
-		"comments are passed over, first on line 3: 2 of them", "without any value are passed over, first on line 4: 1 of")
+	says(
+		t,
+		read(t, file(t, "t.csv", "a,y\n1,p\n# one\n,\n2,q\n# two\n"), "").notes,
+		"comments are passed over, first on line 3: 2 of them",
+		"without any value are passed over, first on line 4: 1 of",
+	)
 	nulls := parquetOfCells([]string{"a", "y"}, [][]any{{1, "p"}, {nil, nil}, {2, "q"}})
-	says(t, read(t, file(t, "t.parquet", nulls), "").notes, "without any value are passed over, first on row 2: 1 of them")
+	says(
+		t,
+		read(t, file(t, "t.parquet", nulls), "").notes,
+		"without any value are passed over, first on row 2: 1 of them",
+	)
 	says(t, read(t, folderOfTexts(t, texts{"train.csv": "a,y\n1,p\n2,q\n", "test.csv": "a,b,y\n1,2,p\n"}), "").notes,
 		"test.csv: these columns are left out, since train.csv lacks them: b")
-	says(t, readsAs(t, "a,y\n1,p\n2,q\n", texts{"t.csv": "a,y\n1,p\n2,q\noops,r\n"}, "max_rows: 2"), "cut to its first 2")
+	says(
+		t,
+		readsAs(t, "a,y\n1,p\n2,q\n", texts{"t.csv": "a,y\n1,p\n2,q\noops,r\n"}, "max_rows: 2"),
+		"cut to its first 2",
+	)
 }
 
 func TestSpellingsOfOneValueAreOneValueOrAQuestion(t *testing.T) {

@@ -117,7 +117,10 @@ func (d drawnTable) json(random *rand.Rand) string {
 		var members []string
 		for k, value := range row {
 			if value != nil || random.IntN(2) == 0 || i == 0 {
-				members = append(members, fmt.Sprintf("%s: %s", must(json.Marshal(d.names[k])), must(json.Marshal(value))))
+				members = append(
+					members,
+					fmt.Sprintf("%s: %s", must(json.Marshal(d.names[k])), must(json.Marshal(value))),
+				)
 			}
 		}
 		if i > 0 {
@@ -157,11 +160,17 @@ func (d drawnTable) write(random *rand.Rand) (extension, content, settledBy stri
 	switch random.IntN(8) {
 	case 0:
 		codec := pickOne(random, parquet.Compression(&parquet.Snappy), parquet.Compression(&parquet.Gzip))
-		return ".parquet", parquetOfCells(d.names, d.rows, codec, parquet.MaxRowsPerRowGroup(int64(5+random.IntN(50)))), ""
+		return ".parquet", parquetOfCells(
+			d.names,
+			d.rows,
+			codec,
+			parquet.MaxRowsPerRowGroup(int64(5+random.IntN(50))),
+		), ""
 	case 1:
 		return ".jsonl", d.json(random), ""
 	case 2:
-		return ".xlsx", sheetOf(slices.Concat(pickOne(random, nil, [][]any{{"Results"}, {}}), [][]any{d.header()}, d.rows)...), ""
+		return ".xlsx", sheetOf(
+			slices.Concat(pickOne(random, nil, [][]any{{"Results"}, {}}), [][]any{d.header()}, d.rows)...), ""
 	case 3:
 		return ".arff", d.arff(), ""
 	}
@@ -170,8 +179,8 @@ func (d drawnTable) write(random *rand.Rand) (extension, content, settledBy stri
 		gap: pickOne(random, "", " "), title: pickOne(random, "", "Results", "# exported"),
 		comma: coin(), thousands: coin(), quoteAll: coin(), loud: coin(), index: coin(),
 	}
-	// Between commas, 1.234 is always a fraction. With points for thousands, a file could equal a plain one of fractions.
-	s.thousands = s.thousands && !(s.comma && s.delimiter == ",")
+	// Between commas, 1.234 is always a fraction. So such a file has no points for thousands.
+	s.thousands = s.thousands && (!s.comma || s.delimiter != ",")
 	content, settledBy = d.delimited(s), `decimal: "point"`
 	if s.comma {
 		settledBy = `decimal: "comma"`

@@ -57,7 +57,10 @@ func (t *Table) pick(s *sheet) (view, error) {
 		if s.headed {
 			i, found := s.positions[c.name]
 			if !found {
-				return view{}, advise(fmt.Errorf("%s lacks the column %q of %s", s.file, c.name, first.file), readOneFile)
+				return view{}, advise(
+					fmt.Errorf("%s lacks the column %q of %s", s.file, c.name, first.file),
+					readOneFile,
+				)
 			}
 			v.picks = append(v.picks, i)
 		}

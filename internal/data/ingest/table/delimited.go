@@ -92,7 +92,10 @@ func (o *opener) sheetOf(file unpack.File, sample *sample, unit string) (_ *shee
 			case sample.fits(r.cells):
 				return visit(r.line, r.cells[:sample.width])
 			default:
-				s.passed.ragged.see(p, fmt.Sprintf("%d cells, and the table has %d columns", len(r.cells), sample.width))
+				s.passed.ragged.see(
+					p,
+					fmt.Sprintf("%d cells, and the table has %d columns", len(r.cells), sample.width),
+				)
 				if !s.lenient {
 					return s.raggedError()
 				}

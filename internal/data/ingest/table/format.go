@@ -51,7 +51,8 @@ func FormatOf(file unpack.File, head []byte, encoding string) Format {
 		return Workbook
 	}
 	switch text := charset.TextIn(head, encoding); {
-	case jsonStart.MatchString(text), len(text) > 0 && slices.Contains([]string{".json", ".jsonl", ".ndjson"}, file.Ext()):
+	case jsonStart.MatchString(text),
+		len(text) > 0 && slices.Contains([]string{".json", ".jsonl", ".ndjson"}, file.Ext()):
 		return JSON
 	case arffStart.MatchString(text), file.Ext() == ".arff" && len(text) > 0 && text[0] == '%':
 		return ARFF

@@ -184,8 +184,11 @@ func isClassName(mark string) bool { return mark == "-" || strings.EqualFold(mar
 func refuseMissingClass(column string, classes []string, forMissing advice) error {
 	for _, class := range classes {
 		if isMissing(class) && !isClassName(class) {
-			return advise(fmt.Errorf("the label, column %q, has the value %q, which would become a class", column, class),
-				forMissing, labelIsClasses)
+			return advise(
+				fmt.Errorf("the label, column %q, has the value %q, which would become a class", column, class),
+				forMissing,
+				labelIsClasses,
+			)
 		}
 	}
 	return nil

@@ -87,7 +87,8 @@ func checkPages(f *parquet.File, content *io.SectionReader) error {
 				rest := io.NewSectionReader(content, at, end-at)
 				buffered.Reset(rest)
 				var header format.PageHeader
-				if err := thrift.NewDecoder(new(thrift.CompactProtocol).NewReader(buffered)).Decode(&header); err != nil {
+				if err := thrift.NewDecoder(new(thrift.CompactProtocol).NewReader(buffered)).
+					Decode(&header); err != nil {
 					return err
 				}
 				read, _ := rest.Seek(0, io.SeekCurrent) // Asking for the position cannot fail.

@@ -53,7 +53,7 @@ func (t *Table) wantsReal(c *column) bool {
 // settleKind decides whether a column holds numbers or text. last holds the position of each sheet's last row.
 func (t *Table) settleKind(c *column, last map[*sheet]int) {
 	isReal, isClasses := t.wantsReal(c), c.isLabel && t.config.Spec.GetLabelKind() == "classes"
-	c.asked = c.asked && !(isReal && c.declaredText) || isClasses
+	c.asked = c.asked && (!isReal || !c.declaredText) || isClasses
 	switch {
 	case c.numbers+c.amount.count+c.words == 0:
 		c.giveUp(advise(fmt.Errorf("column %q has no values", c.name), c.leaveOut()), c.ignored())

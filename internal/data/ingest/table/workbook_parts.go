@@ -58,8 +58,11 @@ func openWorkbookParts(file unpack.File) (*workbook, error) {
 	w, left := &workbook{parts: map[string]*zip.File{}}, uint64(file.Limit())
 	for _, part := range archive.File {
 		if part.UncompressedSize64 > left {
-			return nil, advise(fmt.Errorf("the workbook unpacks to more than %d bytes, the limit for a source of its size",
-				file.Limit()), saveAsCSV)
+			return nil, advise(
+				fmt.Errorf("the workbook unpacks to more than %d bytes, the limit for a source of its size",
+					file.Limit()),
+				saveAsCSV,
+			)
 		}
 		left -= part.UncompressedSize64
 		w.parts[strings.ToLower(part.Name)] = part
