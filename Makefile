@@ -26,7 +26,7 @@ KERNELS      ?= cuda/kernels
 PTX          ?= cuda/kernels.ptx
 
 .DEFAULT_GOAL := help
-.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long chaos bench attack-table generate release-api verify verify-go verify-generated verify-scripts verify-lines
+.PHONY: help build cuda gpu-check ptx cuda-headers need-cuda test test-race test-long chaos sim tournament bench attack-table generate release-api verify verify-go verify-generated verify-scripts verify-lines
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -77,6 +77,12 @@ test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, 
 
 chaos: ## Run a fault campaign on real processes, as in make chaos SEED=7 FAULTS=200 (needs Linux)
 	SEED=$(or $(SEED),1) FAULTS=$(or $(FAULTS),200) go test ./integration/chaos -run NoFault -v -count 1 -timeout 0
+
+sim: ## Replay one run of the simulator with its history, as in make sim SEED=7
+	SEED=$(or $(SEED),1) go test ./coordinator/internal/sim -run OneSeed -v -count 1
+
+tournament: ## Play cheats' strategies against the audit rules, and print the tables (takes some minutes)
+	ASSAY_TEST_LONG=1 go test ./coordinator/internal/sim -run Tournament -v -count 1 -timeout 0
 
 bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST, PyTorch and peft; allow 45 minutes)
 	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 90m

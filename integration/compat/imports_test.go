@@ -72,7 +72,12 @@ var importRules = []importRule{
 	},
 	{
 		says:  "the programs hold nothing that is for tests",
-		these: "cmd", shun: "internal/testkit",
+		these: "cmd", shun: "internal/testkit coordinator/internal/sim",
+	},
+	{
+		says:  "a job's machine knows of no socket, tensor or process",
+		these: "coordinator/internal/jobrun",
+		shun:  "github.com/hashicorp/raft coordinator/internal/fleet coordinator/internal/tensors coordinator/internal/referee",
 	},
 	{
 		says:  "the state machine imports no Raft, reader, client or kernel",

@@ -41,12 +41,12 @@ func (m *Machine) View(rewinds uint32) View {
 		ask, _ := t.asking.(*Ask)
 		return ask != nil && ask.Request.Insist
 	}
-	if r.round == nil && r.stop == nil && m.awaitsAudits() {
+	if r.round == nil && r.stop == nil && len(m.audits.open) > 0 && (m.awaitsAudits() || len(r.open) >= maxSegmentRounds) {
 		helpers := "verifiers"
 		if slices.ContainsFunc(m.audits.open, insists) {
 			helpers = "referees"
 		}
-		v.HoldUp = fmt.Sprintf("waiting for the audits of %d rounds; more %s would help", m.plan.MostAwaited, helpers)
+		v.HoldUp = fmt.Sprintf("waiting for the audits of %d tasks; more %s would help", len(m.audits.open), helpers)
 	}
 	return v
 }

@@ -30,6 +30,9 @@ func (j *job) recompute(e *jobrun.Recompute) {
 			Challenge: e.Challenge, Examiner: e.Examiner,
 		})
 		weights.Release()
+		if result.GPUFailure != "" {
+			j.log.Warn("refereeing on the CPU instead", "error", result.GPUFailure)
+		}
 		if p, isPanic := errors.AsType[*referee.Panic](err); isPanic {
 			err = &jobrun.BugError{Panic: p.Text}
 		}

@@ -65,6 +65,8 @@ type server struct {
 	onCPU    bool // whether the executor is on the CPU
 	weights  []float32
 	update   training.Update
+	// gpuFailure is why the child is not on its GPU, until the parent has been told.
+	gpuFailure string
 }
 
 // Serve is the main function of a child. It never returns. The process ends when its parent closes standard input or
@@ -95,7 +97,9 @@ func (s *server) serve() error {
 	if set.OtherKernels {
 		s.machine = s.machine.Fallback()
 	}
-	if devices, err := gpu.Open(set.CUDA, 1); err == nil { // without its GPU, the child referees on the CPU
+	if devices, err := gpu.Open(set.CUDA, 1); err != nil {
+		s.gpuFailure = err.Error()
+	} else {
 		s.machine = devices.Machines(s.machine)[0]
 	}
 	for {
@@ -125,6 +129,7 @@ func (s *server) answer(o order) (r report) {
 		return report{Failure: err.Error()}
 	}
 	result := &Result{Digest: audit.Digest{Hash: training.Hash(s.update)}, OnCPU: s.onCPU}
+	result.GPUFailure, s.gpuFailure = s.gpuFailure, ""
 	if o.Challenge != nil {
 		result.Tag = s.job.Tag(s.update, *o.Challenge)
 	}
@@ -145,6 +150,7 @@ func (s *server) compute(o order) (err error) {
 	}
 	s.update, err = s.executor.Run(s.weights, o.Task, s.update)
 	if err != nil && !s.onCPU {
+		s.gpuFailure = err.Error()
 		s.use(s.machine.Fallback())
 		s.update, err = s.executor.Run(s.weights, o.Task, nil)
 	}

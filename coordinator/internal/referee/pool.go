@@ -91,6 +91,8 @@ type Order struct {
 type Result struct {
 	audit.Digest
 	OnCPU bool
+	// GPUFailure says why the child has just given up its GPU for this job, and is otherwise empty.
+	GPUFailure string
 }
 
 // Recompute waits for the job's turn, and has a child compute a task. If ctx ends, the child is killed.

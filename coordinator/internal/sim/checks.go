@@ -42,8 +42,8 @@ func (w *world) tasksOf(j *job, before, s *replicapb.Segment) (tasks []sealedTas
 	piece, stored := w.pieces[blob.Hash(s.GetTranscript())]
 	require(stored, SoundEffects, "%s seals a transcript that was never stored", j.id)
 	weights, round := j.initial().weights, int(s.GetFirstRound())
-	if before.GetCheckpoint() != nil {
-		weights = w.checkpoints[blob.Hash(before.GetCheckpoint())].weights
+	if before.GetModelHash() != nil {
+		weights = blob.Hash(before.GetModelHash())
 	}
 	err := transcript.ReaderAfter(before.GetTranscriptHead(), piece).Rounds(func(r *assayv1.RoundRecord) {
 		planned := j.plan.Evaluation()

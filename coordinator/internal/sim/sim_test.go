@@ -50,7 +50,7 @@ func TestOneSeed(t *testing.T) {
 func TestNoFaultBreaksAPromise(t *testing.T) {
 	dir, faults, outcomes := scratch(t), map[string]int{}, map[string]int{}
 	seed := uint64(0)
-	for total(faults) < jobtest.Size(8_000, 1_000_000) {
+	for total(faults) < jobtest.Size(100_000, 1_000_000) {
 		seed++
 		report, err := Campaign(seed, dir, nil)
 		jobtest.Check(t, err)
