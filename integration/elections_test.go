@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/assay/assay/internal/sys/proc"
+	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/testkit/shaper"
 )
@@ -166,7 +167,7 @@ func TestALeaderThatStallsBrieflyKeepsItsPlace(t *testing.T) {
 	c := startTrio(t, trioSetting{})
 	leader := c.leader()
 	leader.signal(t, syscall.SIGSTOP)
-	time.Sleep(time.Second) // the length of the stall
+	jobtest.Check(t, wait.For(t.Context(), time.Second)) // the length of the stall
 	leader.signal(t, syscall.SIGCONT)
 	c.job("submit", jobtest.File(t, smallJob+"1"))
 	c.wantElections(1)

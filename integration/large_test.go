@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -61,7 +62,7 @@ func TestAModelOf100MillionParametersTrainsFailsOverDownloadsAndIsBackedUp(t *te
 	id := c.job("submit", file).ID
 	var sealed job
 	jobtest.Eventually(t, "a seal", func() bool {
-		time.Sleep(time.Second) // each look starts a process
+		jobtest.Check(t, wait.For(t.Context(), time.Second)) // each look starts a process
 		sealed = c.job("status", id)
 		return sealed.SealedRound > 0
 	})

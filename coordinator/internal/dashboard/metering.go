@@ -57,11 +57,12 @@ func (s *server) meteredFetch(ctx context.Context, meter *memory.Meter, modelFil
 		if err == nil {
 			err = meter.Blob(first.total, slices.Contains(modelFiles, hash))
 		}
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
-		} else if first.total > int64(len(first.data)) {
+		case first.total > int64(len(first.data)):
 			return s.fetch(ctx)(hash)
-		} else if blob.Sum(first.data) != hash {
+		case blob.Sum(first.data) != hash:
 			return nil, status.Errorf(codes.DataLoss, "blob %s arrived damaged", hash)
 		}
 		return first.data, nil

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // The budget of these tests has 700 bytes for jobs, and 100 for calls. Their clock is synctest's.
@@ -24,6 +26,13 @@ func ask(t *testing.T, take func(context.Context, string, int64) (*Lease, error)
 	go func() { r.lease, _ = take(ctx, account, n) }()
 	synctest.Wait()
 	return r
+}
+
+// advance moves the test's clock forward.
+func advance(t *testing.T, d time.Duration) {
+	if err := wait.For(t.Context(), d); err != nil {
+		t.Fatal(err)
+	}
 }
 
 // expect checks the state of each request, given as one letter: w for waiting, h for holding, and y for asked to yield.
@@ -67,13 +76,13 @@ func TestAnAccountOverItsShareGivesWayAfterATurn(t *testing.T) {
 		first, second := ask(t, b.Reserve, "ann", 350), ask(t, b.Reserve, "ann", 350)
 		third := ask(t, b.Reserve, "ann", 350)
 		bob := ask(t, b.Reserve, "bob", 300)
-		time.Sleep(b.Turn - time.Second)
+		advance(t, b.Turn - time.Second)
 		expect(t, "hhww", first, second, third, bob)
-		time.Sleep(time.Second)
+		advance(t, time.Second)
 		expect(t, "yhww", first, second, third, bob)
 		first.lease.Release()
 		first.lease.Release()
-		time.Sleep(100 * b.Turn)
+		advance(t, 100 * b.Turn)
 		expect(t, "hwh", second, third, bob)
 		if b.Held() != 650 {
 			t.Errorf("%d bytes are held, want 650", b.Held())
@@ -86,9 +95,9 @@ func TestSmallJobsDoNotStarveALargeOne(t *testing.T) {
 		b := New(testBytes)
 		ann, large := ask(t, b.Reserve, "ann", 100), ask(t, b.Reserve, "bob", 650)
 		hinders, harmless := ask(t, b.Reserve, "cat", 100), ask(t, b.Reserve, "dan", 50)
-		time.Sleep((longTurns - 1) * b.Turn)
+		advance(t, (longTurns - 1) * b.Turn)
 		expect(t, "hwwh", ann, large, hinders, harmless)
-		time.Sleep(b.Turn)
+		advance(t, b.Turn)
 		expect(t, "ywwh", ann, large, hinders, harmless)
 		ann.lease.Release()
 		expect(t, "hwh", large, hinders, harmless)
@@ -101,7 +110,7 @@ func TestAnAccountThatWaitsForItselfHindersNobodyElse(t *testing.T) {
 		ann, bob := ask(t, b.Reserve, "ann", 100), ask(t, b.Reserve, "bob", 200)
 		large, later := ask(t, b.Reserve, "ann", 650), ask(t, b.Reserve, "ann", 1)
 		bobAgain := ask(t, b.Reserve, "bob", 200)
-		time.Sleep(100 * b.Turn)
+		advance(t, 100 * b.Turn)
 		expect(t, "hhwwh", ann, bob, large, later, bobAgain)
 		large.cancel()
 		expect(t, "h", later)
@@ -121,7 +130,7 @@ func TestCallsDoNotWaitBehindJobsForLong(t *testing.T) {
 		small.lease.Release()
 		expect(t, "wh", annAgain, bob)
 		bob.lease.Release()
-		time.Sleep(b.Turn)
+		advance(t, b.Turn)
 		expect(t, "ywwh", job, next, large, annAgain)
 		job.lease.Release()
 		expect(t, "wh", next, large)
