@@ -226,6 +226,15 @@ func TestListsGiveTheSplitsOfClassFoldersOnRequest(t *testing.T) {
 	equal(t, "1a 2b | | 3b", read(t, source, `label_file: "meta/*.txt"`).labelled())
 }
 
+func TestPredictingOpensTheArchivesThatTrainingOpened(t *testing.T) {
+	source := idxtest.Folder(t, files{
+		"train.zip": zipOf("", dots("x y")), "test.zip": zipOf("", dots("z")),
+		"train.csv": []byte("id,label\nx,a\ny,b\n"),
+	})
+	names, _, err := inputsOf(t, source, &read(t, source, "").Layout)
+	equal(t, "[test/z.png train/x.png train/y.png] <nil>", names, err)
+}
+
 func TestFoldersAndAFileOfLabelsGiveOneHash(t *testing.T) {
 	folders, flat, rows := files{}, files{}, "file_name,label\n"
 	for i := range 30 {

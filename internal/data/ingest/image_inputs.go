@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/data/ingest/unpack"
 )
@@ -25,6 +26,13 @@ func (p *prediction) images(files []unpack.File) error {
 			return fmt.Errorf("%s: %w%s", f.Name, err, imageRemedy(err))
 		}
 		return p.visit(name, p.fromPixels(pixels))
+	}
+	if !slices.ContainsFunc(files, hasImageName) { // As in training, the images may be in archives beside other files.
+		if expanded, err := p.files.Expand(files); err != nil {
+			return err
+		} else if expanded != nil {
+			files = expanded
+		}
 	}
 	var column *string
 	if p.layout.ImageColumn != "" {
