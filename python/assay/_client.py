@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 
 from . import _program
-from ._display import Display, is_attended
+from ._display import Display
 from ._error import Error
-from ._job import Job, Target, goes_on
-from ._program import JobFile, Json
+from ._job import Job, Target, after_interrupted_submission, submission_flags
+from ._program import JobFile
 from ._results import Balance, Quote
 
 
@@ -56,18 +56,14 @@ class Client:
         notebook is then asked, unless `yes` is true. Calls with the same `request_id` submit only
         one job, so that a script can retry.
         """
-        flags = ["--wait=false"]
-        if yes or not is_attended():
-            flags.append("--yes")
-        if request_id is not None:
-            flags.append(f"--request-id={request_id}")
+        flags = submission_flags(yes, request_id)
         display = Display(progress)
         result = _program.run(
             *("job", "submit", *self._target.flags, *flags),
             job=job,
             env=self._target.secrets,
             display=display,
-            interrupted=_after_interrupted_submission,
+            interrupted=after_interrupted_submission,
         )
         return Job(result, self._target, display)
 
@@ -99,17 +95,3 @@ def _text(value: object, name: str) -> str:
     if not value.strip():
         raise Error(f"{name} is empty")
     return value.strip()
-
-
-def _after_interrupted_submission(result: Json) -> str:
-    """Says what became of a submission after Ctrl-C."""
-    if "id" in result:
-        return goes_on(result["id"])
-    if result.get("outcome_unknown"):
-        return (
-            "the cluster may have taken the job; "
-            f"a retry is safe only with request_id={result['request_id']!r}"
-        )
-    if "error" in result:
-        return "no job was submitted"
-    return "the submission was cut off; Client.jobs() shows whether the cluster has taken the job"

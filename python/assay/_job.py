@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from . import _program
-from ._display import Display
+from ._display import Display, is_attended
 from ._error import Error
 from ._program import Json
 from ._results import Coverage, History, xmr
@@ -42,6 +42,8 @@ class Job:
     reason: str
     round: int
     rounds: int
+    kept_round: int | None
+    """With `keep: best`, the rounds that the resulting model was trained for."""
     model_hash: str
     train_loss: float | None
     validation_loss: float | None
@@ -83,6 +85,7 @@ class Job:
             setattr(self, name, result[name])
         self.budget, self.spent = xmr(result["budget"]), xmr(result["spent"])
         self.submit_time, self.end_time = _time(result["submit_time"]), _time(result["end_time"])
+        self.kept_round = result.get("kept_round")
         self.confusion_matrix = result["confusion_matrix"] or []
         coverage = result.get("coverage")
         self.coverage = Coverage._from_json(coverage) if coverage else None
@@ -146,6 +149,38 @@ class Job:
         self._update(self._run("cancel"))
         return self
 
+    def extend(
+        self,
+        rounds: int,
+        *,
+        budget: Decimal | str | None = None,
+        yes: bool = False,
+        request_id: str | None = None,
+        accept_suspect_tasks: bool = False,
+    ) -> "Job":
+        """Submits a new job that goes on from this one's end, and returns it without waiting.
+
+        The new job has `rounds` in all, and pays only for those that this job has not done.
+        `budget` is in XMR, and `yes` and `request_id` are as in Client.submit.
+        """
+        if not isinstance(self._origin, Target):
+            raise Error(
+                "the job has run on this machine; train it with more rounds and resume=True"
+            )
+        flags = [*submission_flags(yes, request_id), *_accepting(accept_suspect_tasks)]
+        if budget is not None:
+            flags.append(
+                f"--budget={budget:f}" if isinstance(budget, Decimal) else f"--budget={budget}"
+            )
+        display = Display()
+        result = _program.run(
+            *("job", "extend", *self._origin.flags, f"--rounds={rounds}", *flags, "--", self.id),
+            env=self._origin.secrets,
+            display=display,
+            interrupted=after_interrupted_submission,
+        )
+        return Job(result, self._origin, display)
+
     def download(
         self,
         directory: str | os.PathLike[str],
@@ -190,6 +225,30 @@ def goes_on(job_id: str) -> str:
         f"job {job_id} goes on in the cluster; on a Client, job({job_id!r}).wait() follows it, "
         f"and job({job_id!r}).cancel() ends it"
     )
+
+
+def after_interrupted_submission(result: Json) -> str:
+    """Says what became of a submission after Ctrl-C."""
+    if "id" in result:
+        return goes_on(result["id"])
+    if result.get("outcome_unknown"):
+        return (
+            "the cluster may have taken the job; "
+            f"a retry is safe only with request_id={result['request_id']!r}"
+        )
+    if "error" in result:
+        return "no job was submitted"
+    return "the submission was cut off; Client.jobs() shows whether the cluster has taken the job"
+
+
+def submission_flags(yes: bool, request_id: str | None) -> list[str]:
+    """Returns the flags with which the program submits a job, and does not wait for it."""
+    flags = ["--wait=false"]
+    if yes or not is_attended():
+        flags.append("--yes")
+    if request_id is not None:
+        flags.append(f"--request-id={request_id}")
+    return flags
 
 
 def _accepting(suspect_tasks: bool) -> list[str]:

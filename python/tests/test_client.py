@@ -44,6 +44,20 @@ def test_a_job_from_its_quote_to_its_download(cluster: assay.Client, tmp_path: P
         assert theirs.accuracy == pytest.approx(ours.accuracy)
 
 
+def test_an_extension_is_a_longer_job(cluster: assay.Client, tmp_path: Path) -> None:
+    short = {**DIGITS, "keep": "best", "rounds": 12}
+    parent = cluster.submit(short).wait()
+    job, again = (parent.extend(25, budget=Decimal("1E+1"), request_id="more") for _ in range(2))
+    assert parent.id != job.id == again.id
+    assert job.budget == 10
+    assay.train(short, tmp_path)
+    local = assay.train({**short, "rounds": 25}, tmp_path, resume=True)
+    assert (job.wait().model_hash, job.kept_round) == (local.model_hash, local.kept_round)
+    assert job.kept_round and job.kept_round > 12
+    with pytest.raises(assay.Error, match="resume=True"):
+        local.extend(30)
+
+
 def test_a_job_that_does_not_succeed_is_an_error(cluster: assay.Client) -> None:
     job = cluster.submit({**ENDLESS, "budget": Decimal("1E+3")})
     assert job.budget == 1000

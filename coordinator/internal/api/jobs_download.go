@@ -74,7 +74,7 @@ func (s jobService) DownloadModel(
 	})
 }
 
-// withSafetensors calls use with the model in one of a job's checkpoints, as a safetensors file. The weights are read
+// withSafetensors calls use with the model in a job's last checkpoint, as a safetensors file. The weights are read
 // from the disk as use asks for them. No lease is held by then, so a slow caller keeps no memory from others.
 func (s jobService) withSafetensors(
 	ctx context.Context, job *replicapb.Job, checkpointHash []byte, use func(file io.Reader) error,
@@ -95,7 +95,7 @@ func (s jobService) withSafetensors(
 		if err != nil {
 			return err
 		}
-		weights, err := brief.CheckpointWeights(checkpoint.SectionReader)
+		weights, err := brief.CheckpointWeights(checkpoint.SectionReader, int(job.GetStatus().GetKeptRound()))
 		held := brief.Model.SafetensorsMemory()
 		if err = errors.Join(err, meter.Keep(held)); err != nil {
 			return err

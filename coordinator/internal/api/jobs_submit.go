@@ -38,7 +38,7 @@ const (
 // QuoteJob returns what a job would cost, and the caller's balance. The shards of the dataset and the chunks of a
 // base need not be uploaded yet.
 func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*assayv1.QuoteJobResponse, error) {
-	p, err := s.plan(ctx, r.GetSpec(), true)
+	p, err := s.plan(ctx, r, true)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (s jobService) submit(ctx context.Context, r *assayv1.SubmitJobRequest) (id
 	if err := l.Holdings.CheckRoom(ctx, gate.CallerOf(ctx)); err != nil {
 		return "", err
 	}
-	p, err := s.plan(ctx, r.GetSpec(), false)
+	p, err := s.plan(ctx, r, false)
 	if err != nil {
 		return "", err
 	}
@@ -104,7 +104,7 @@ type plannedJob struct {
 	pretrained *blobs.Pretrained // nil unless the job has a base
 
 	// These fields are set only for a submission.
-	inputs         []blob.Hash // the blobs of the dataset, and the model's files
+	inputs         []blob.Hash // the blobs of the dataset, the model's files, and a parent's checkpoint
 	warnings       []string
 	effort         *replicapb.Effort
 	baseline       *assayv1.Baseline
@@ -121,14 +121,17 @@ func indexField(spec *assayv1.JobSpec) string {
 
 // plan resolves a job's spec, holds the job to the cluster's limits, and prices it. If forQuote is set, the dataset's
 // shards are not read.
-func (s jobService) plan(ctx context.Context, given *assayv1.JobSpec, forQuote bool) (p *plannedJob, err error) {
-	if err := jobspec.Check(given); err != nil {
+func (s jobService) plan(ctx context.Context, r jobRequest, forQuote bool) (p *plannedJob, err error) {
+	spec, err := s.specOf(ctx, r)
+	if err != nil {
 		return nil, err
 	}
-	if size := proto.Size(given); size > maxSpecBytes {
+	if err := jobspec.Check(spec); err != nil {
+		return nil, err
+	}
+	if size := proto.Size(spec); size > maxSpecBytes {
 		return nil, invalid("spec", "has %d bytes, and the limit is %d", size, maxSpecBytes)
 	}
-	spec := proto.CloneOf(given) // a retry must see the request as it came
 	if err := s.initFromJob(ctx, spec.GetModel().GetInit()); err != nil {
 		return nil, err
 	}
@@ -164,7 +167,9 @@ func resolveAndPrice(
 		return nil, err
 	}
 	l := leaderOf(ctx)
-	if err := l.CheckFits(job, spec.GetAuditRate() > 0); err != nil {
+	if err := l.CheckFits(job, spec.GetAuditRate() > 0 || job.Chooses()); err != nil {
+		return nil, err
+	} else if err := checkParent(ctx, job); err != nil {
 		return nil, err
 	}
 	inForce := l.Terms()
@@ -180,7 +185,10 @@ func resolveAndPrice(
 		return p, err
 	}
 	p.inputs, p.warnings = append(data.Blobs(), jobinfo.ModelFiles(spec)...), jobspec.Warnings(job)
-	p.effort, p.firstRoundCost = pricing.EffortOfNewJob(job), tariff.MaxCost(job, job.Round(0, 0))
+	if job.First > 0 {
+		p.inputs = append(p.inputs, job.Parent)
+	}
+	p.effort, p.firstRoundCost = pricing.EffortOfNewJob(job), tariff.MaxCost(job, job.Round(job.First, 0))
 	p.baseline, err = quality.Baseline(job, meteredBlobs(ctx, meter))
 	return p, err
 }

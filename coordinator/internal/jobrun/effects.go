@@ -43,12 +43,14 @@ type (
 	Unreserve struct{}
 )
 
-// The machine has at most one of these four effects under way, so they share the training state without a lock.
+// The machine has at most one of these five effects under way, so they share the training state without a lock.
 type (
-	// Load replaces the training state by that after a segment, or by the initial state if From is nil.
+	// Load replaces the training state by that after a segment, or by the job's first state if From is nil.
 	Load struct{ From *replicapb.Segment }
 	// Step advances the training state by one round. It takes over the references to the updates.
 	Step struct{ Updates []Tensor }
+	// Choose picks the model to keep from the updates of the last validation, and takes over the references to them.
+	Choose struct{ Updates []Tensor }
 	// Evaluate computes the job's outcome from the updates of its evaluation, and takes over the references to them.
 	Evaluate struct{ Updates []Tensor }
 	// Checkpoint copies the training state.

@@ -59,6 +59,8 @@ type Progress struct {
 	Loss            float32
 	Validation      training.Score
 	Weights         Weights
+	// OutOfPatience says that the job's validations have ended its training.
+	OutOfPatience bool
 	// Diverged is set if training cannot go on.
 	Diverged *training.DivergedError
 }
@@ -76,6 +78,15 @@ type Stepped struct {
 	// Measures are nil unless the plan is guarded, and the round was applied.
 	Measures guard.Measures
 	Err      error
+}
+
+// Chosen answers Choose with the kept weights, and the number of rounds that they had been trained for.
+type Chosen struct {
+	Weights Weights
+	Round   int
+	// Last is the score of the last model, or nil if it has none.
+	Last *training.Score
+	Err  error
 }
 
 // Evaluated answers Evaluate.

@@ -304,6 +304,9 @@ func (m *Machine) Touched(peer string) bool {
 	if r.round != nil {
 		rounds = append(slices.Clip(rounds), r.round)
 	}
+	if r.choice != nil {
+		rounds = append(rounds, r.choice.validation)
+	}
 	return slices.ContainsFunc(rounds, func(rd *round) bool {
 		return slices.ContainsFunc(rd.tasks, func(t *Task) bool {
 			res := t.accepted

@@ -81,7 +81,7 @@ type Machine struct {
 	staffed        bool
 	staffedSince   time.Time // when staffed last changed
 	wantedSince    time.Time // when another account asked for the job's memory, or zero
-	// trainee is the run for which a Load, Step, Evaluate or Checkpoint is under way, or nil.
+	// trainee is the run for which a Load, Step, Choose, Evaluate or Checkpoint is under way, or nil.
 	trainee *run
 	models  int // how many rounds' weights the machine holds
 

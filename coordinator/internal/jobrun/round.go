@@ -27,6 +27,7 @@ type round struct {
 	loss       float32
 	modelHash  blob.Hash
 	validation *assayv1.Validation // nil unless the round was validated
+	keptRound  int                 // 0 unless the round has tested the best model
 }
 
 // A Task is one task of one run. Its exported fields never change.
@@ -63,22 +64,21 @@ type Result struct {
 	rate     float64
 	cause    assayv1.AuditCause
 	confirm  bool // whether the update may be used only once another machine agrees
+	decides  bool // the same for a piece of a validation that decides the model, whose worker need not be new
 	empty    bool
 	promised bool
 	update   Tensor
 	norm     float64
 }
 
-// postRound begins a round with the run's present weights.
-func (m *Machine) postRound(r *run, tasks []training.Task) {
-	rd := &round{
-		run: r, number: r.progress.Round, exponent: r.progress.Exponent, model: r.model, missing: len(tasks),
-	}
+// postRound begins a round, whose tasks start from the weights w.
+func (m *Machine) postRound(r *run, number int, w *model, tasks []training.Task) {
+	rd := &round{run: r, number: number, exponent: r.progress.Exponent, model: w, missing: len(tasks)}
 	r.round, r.postedAt = rd, m.now
 	m.hold(rd.model)
 	tariff := pricing.TariffOf(r.record)
 	for i, task := range tasks {
-		t := &Task{Task: task, ID: task.ID(m.plan.Key, r.model.Hash), Weights: r.model.Weights, round: rd}
+		t := &Task{Task: task, ID: task.ID(m.plan.Key, w.Hash), Weights: w.Weights, round: rd}
 		t.Small = m.plan.Small
 		if i > 0 && task.Split == dataset.Train { // all slots cost the same
 			t.price, t.fee = rd.tasks[0].price, rd.tasks[0].fee
@@ -100,6 +100,7 @@ func (m *Machine) dropRound(r *run) {
 		return
 	}
 	r.round = nil
+	m.dropChoice(r)
 	m.endRound(rd)
 	m.unpaid.abandon(rd)
 	for _, t := range rd.tasks {
@@ -158,6 +159,9 @@ func (e Received) apply(m *Machine) {
 // fetch draws a result for an audit, now that its worker is bound to a hash, and asks for the result's update.
 func (m *Machine) fetch(res *Result) {
 	m.draw(res)
+	if m.plan.Decides(res.Task.Task) {
+		m.auditDeciding(res)
+	}
 	m.emit(Fetch{res})
 }
 
@@ -225,7 +229,7 @@ func (e Uploaded) apply(m *Machine) {
 		m.reject(res)
 	case t.refutes(res): // the audit was quicker than the upload
 		m.reject(res)
-	case res.confirm || res.empty:
+	case res.confirm || res.decides || res.empty:
 		// An empty update would end the job, so it takes as much proof as a conviction, even in a job without audits.
 		if res.empty {
 			t.Add(res.Receipt)

@@ -19,9 +19,10 @@ type run struct {
 	rewinds, restarts uint32
 
 	progress Progress
-	model    *model // the weights of progress, or nil until they are loaded
-	round    *round // the round that is being computed or stepped, or nil
-	last     *round // the last finished round, whose weights are kept for audits
+	model    *model  // the weights of progress, or nil until they are loaded
+	round    *round  // the round that is being computed or stepped, or nil
+	last     *round  // the last finished round, whose weights are kept for audits
+	choice   *choice // nil unless the kept model is being tested
 	// readySince is when the last round was stepped, and pace is how long that round took. postedAt is when a round was
 	// last begun.
 	readySince, postedAt time.Time
@@ -106,8 +107,8 @@ func (m *Machine) begin() bool {
 	return true
 }
 
-// trained ends a Load, Step, Evaluate or Checkpoint. It returns the run that the effect was for, or nil if the effect
-// has failed or its run has been dropped meanwhile.
+// trained ends a Load, Step, Choose, Evaluate or Checkpoint. It returns the run that the effect was for, or nil if the
+// effect has failed or its run has been dropped meanwhile.
 func (m *Machine) trained(err error) *run {
 	r := m.trainee
 	m.trainee = nil
@@ -193,25 +194,30 @@ func (m *Machine) awaitsAudits() bool {
 
 // beginRound posts the tasks of the next round or of the evaluation, unless training must wait.
 func (m *Machine) beginRound(r *run) bool {
-	evaluates := r.progress.Round == m.plan.Rounds
+	evaluates := !m.trains(r)
 	if !m.staffed || m.failing() != nil || len(r.open) >= maxSegmentRounds && !evaluates {
 		return false
 	} else if m.awaitsAudits() {
 		m.refereeLatest(func(latest *Result) bool { return latest.Task.round != r.last })
 		return false
 	}
-	tasks := m.plan.Evaluation()
-	if !evaluates {
-		tasks = m.plan.Round(r.progress.Round, r.progress.Exponent)
+	var tasks, paidFor []training.Task
+	number := r.progress.Round
+	if evaluates {
+		number = m.plan.Rounds
+		tasks, paidFor = m.evaluationTasks(r)
+	} else {
+		tasks = m.plan.Round(number, r.progress.Exponent)
+		paidFor = tasks
 	}
 	// Money is reserved as if every task were audited, so no work is ever done that cannot be paid for.
-	cost := pricing.TariffOf(r.record).MaxCost(m.plan.Job, tasks)
+	cost := pricing.TariffOf(r.record).MaxCost(m.plan.Job, paidFor)
 	if cost > r.unreserved {
 		m.stopRun(r, &stop{needed: cost})
 		return true
 	}
 	r.unreserved -= cost
-	m.postRound(r, tasks)
+	m.postRound(r, number, r.model, tasks)
 	return true
 }
 
@@ -222,10 +228,13 @@ func (m *Machine) step(r *run, rd *round) {
 		updates[i], t.accepted.update = t.accepted.update, nil
 	}
 	m.trainee = r
-	if rd.number == m.plan.Rounds {
-		m.emit(Evaluate{updates})
-	} else {
+	switch {
+	case rd.number < m.plan.Rounds:
 		m.emit(Step{updates})
+	case m.plan.KeepBest && r.choice == nil:
+		m.emit(Choose{updates})
+	default:
+		m.emit(Evaluate{updates})
 	}
 }
 
@@ -245,7 +254,7 @@ func (e Stepped) apply(m *Machine) {
 		rd.validation = &assayv1.Validation{Round: uint32(rd.number), Loss: v.Loss, Accuracy: v.Accuracy}
 	}
 	m.countRound(r)
-	m.finishRound(r, rd)
+	m.finishRound(r, rd, r.model)
 	m.auditSuspects(r, rd)
 	if e.Measures != nil {
 		m.guardRound(r, rd, e.Measures)
@@ -271,22 +280,9 @@ func (m *Machine) countRound(r *run) {
 	m.totals.TrainingNanos += r.pace.Nanoseconds()
 }
 
-func (e Evaluated) apply(m *Machine) {
-	r := m.trained(e.Err)
-	if r == nil {
-		return
-	}
-	m.finishRound(r, r.round)
-	if e.Diverged != nil {
-		m.stopForDivergence(r, e.Diverged)
-	} else {
-		m.stopRun(r, &stop{outcome: e.Outcome})
-	}
-}
-
-// finishRound records a round's result, and queues the round for the next segment.
-func (m *Machine) finishRound(r *run, rd *round) {
-	rd.loss, rd.modelHash = r.progress.Loss, r.model.Hash
+// finishRound records the weights that a round has led to, and queues the round for the next segment.
+func (m *Machine) finishRound(r *run, rd *round, result *model) {
+	rd.loss, rd.modelHash = r.progress.Loss, result.Hash
 	if r.last != nil {
 		m.letGo(r.last.model)
 	}

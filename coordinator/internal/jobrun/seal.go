@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/transcript"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -44,7 +45,7 @@ type segment struct {
 // segmentIsDue reports whether the finished rounds should be closed into a segment now.
 func (m *Machine) segmentIsDue(r *run) bool {
 	// The last rounds stay open until every worker's last task has been audited.
-	if r.sealing != nil || len(r.open) == 0 || r.progress.Round == m.plan.Rounds {
+	if r.sealing != nil || len(r.open) == 0 || !m.trains(r) {
 		return false
 	}
 	return len(r.open) >= maxSegmentRounds || m.now.Sub(r.openedAt) >= max(segmentTime, storeFactor*r.storeTime)
@@ -53,16 +54,19 @@ func (m *Machine) segmentIsDue(r *run) bool {
 // closeSegment turns the finished rounds into a segment. If there are none, the segment repeats the end of the previous
 // segment.
 func (m *Machine) closeSegment(r *run, outcome *assayv1.Outcome) {
-	from := r.sealedTo
+	from, first := r.sealedTo, max(r.sealedTo.GetEndRound(), jobinfo.FirstRound(m.status()))
 	s := &segment{rounds: r.open, outcome: outcome, copied: len(r.open) == 0}
-	s.Segment = &replicapb.Segment{FirstRound: from.GetEndRound(), Rewinds: r.rewinds}
+	s.Segment = &replicapb.Segment{FirstRound: first, Rewinds: r.rewinds}
 	if len(r.open) == 0 {
-		s.EndRound, s.ModelHash = from.GetEndRound(), from.GetModelHash()
+		s.EndRound, s.ModelHash = first, from.GetModelHash()
 		s.Loss, s.Checkpoint = from.GetLoss(), from.GetCheckpoint()
 		s.ValidationLoss, s.ValidationAccuracy = from.GetValidationLoss(), from.GetValidationAccuracy()
 	} else {
-		p := r.progress
-		s.EndRound, s.ModelHash, s.Loss = uint32(p.Round), m.plan.ModelHash(p.Weights.Hash).Bytes(), p.Loss
+		p, last := r.progress, r.open[len(r.open)-1]
+		s.EndRound, s.ModelHash, s.Loss = uint32(p.Round), m.plan.ModelHash(last.modelHash).Bytes(), p.Loss
+		if outcome != nil {
+			outcome.KeptRound = uint32(last.keptRound)
+		}
 		s.ValidationLoss, s.ValidationAccuracy = p.Validation.Loss, p.Validation.Accuracy
 		m.trainee = r
 		m.emit(Checkpoint{})

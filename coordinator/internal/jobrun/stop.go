@@ -125,8 +125,8 @@ func (m *Machine) stopWaiting(r *run) {
 		m.dropSegment(r)
 	} else if old.diverged || slices.ContainsFunc(r.open, unchecked) {
 		r.stop.dropped, r.open = r.open, nil
-	} else if n := len(r.open); n > 0 && r.open[n-1].number == m.plan.Rounds { // a cancelled job has no evaluation
-		r.stop.dropped, r.open = r.open[n-1:], r.open[:n-1]
+	} else if i := slices.IndexFunc(r.open, func(rd *round) bool { return rd.number == m.plan.Rounds }); i >= 0 {
+		r.stop.dropped, r.open = r.open[i:], r.open[:i] // a cancelled job has no evaluation
 	}
 }
 

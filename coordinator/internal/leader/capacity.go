@@ -46,7 +46,10 @@ func (l *Leader) needsOf(job *training.Job) needs {
 	weights, delta := 4*int64(job.Model.Size()), 4*int64(job.ChangeSize())
 	// Backup workers may double a round's updates. The weights are those of the next, the present and the last round,
 	// those of late workers, and the size of one more for the model deltas.
-	const ownWeights = 3 + fleet.LingeringWeights + 1
+	ownWeights := 3 + fleet.LingeringWeights + 1
+	if job.KeepBest { // the kept weights are tested
+		ownWeights++
+	}
 	all := func() int64 { return 2*updates + int64(ownWeights+n.awaited)*(weights+delta) + job.CheckpointBytes() }
 	for n.awaited > leastAwaited && all() > l.disk.Largest() {
 		n.awaited--

@@ -169,7 +169,7 @@ func (j *job) carryOut(effect jobrun.Effect) {
 		j.reserve()
 	case jobrun.Unreserve:
 		j.unreserve()
-	case jobrun.Load, jobrun.Step, jobrun.Evaluate, jobrun.Checkpoint:
+	case jobrun.Load, jobrun.Step, jobrun.Choose, jobrun.Evaluate, jobrun.Checkpoint:
 		t := &j.opened.training
 		j.leader.effects.Go(func() { j.step(t.carryOut(j.ctx, e)) })
 	case jobrun.Post:

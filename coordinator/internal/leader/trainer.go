@@ -36,7 +36,8 @@ type trainer struct {
 	// weights are those of the state. If they are in memory, the state may share that memory.
 	weights *fleet.Weights
 	shared  bool
-	spare   []float32 // memory of the trainer's own for the next weights
+	spare   []float32     // memory of the trainer's own for the next weights
+	kept    training.Kept // the model that a Choose has picked
 }
 
 // contain calls compute, and turns a panic into an error. This keeps a bug that one job's graph brings out from ending
@@ -51,7 +52,7 @@ func contain(compute func()) (err error) {
 	return nil
 }
 
-// carryOut does a Load, a Step, an Evaluate or a Checkpoint, and returns the event that answers it.
+// carryOut does a Load, a Step, a Choose, an Evaluate or a Checkpoint, and returns the event that answers it.
 func (t *trainer) carryOut(ctx context.Context, effect jobrun.Effect) jobrun.Event {
 	switch e := effect.(type) {
 	case jobrun.Load:
@@ -63,6 +64,12 @@ func (t *trainer) carryOut(ctx context.Context, effect jobrun.Effect) jobrun.Eve
 		defer release(e.Updates...)
 		var answer jobrun.Stepped
 		bug := contain(func() { answer = t.step(sources(e.Updates)) })
+		answer.Err = cmp.Or(bug, answer.Err)
+		return answer
+	case jobrun.Choose:
+		defer release(e.Updates...)
+		var answer jobrun.Chosen
+		bug := contain(func() { answer = t.choose(sources(e.Updates)) })
 		answer.Err = cmp.Or(bug, answer.Err)
 		return answer
 	case jobrun.Evaluate:
@@ -89,6 +96,7 @@ func (t *trainer) drop() {
 		t.weights.Release()
 	}
 	t.state, t.stepper, t.weights, t.shared, t.spare = nil, nil, nil, false, nil
+	t.kept = training.Kept{}
 }
 
 func (t *trainer) load(ctx context.Context, from *replicapb.Segment) (p jobrun.Progress, err error) {
@@ -97,15 +105,19 @@ func (t *trainer) load(ctx context.Context, from *replicapb.Segment) (p jobrun.P
 		runtime.GC() // the old state must be gone before the new one is made
 	}
 	t.drop()
-	if from.GetCheckpoint() == nil {
+	checkpoint, round := t.job.Parent, t.job.First
+	if from.GetCheckpoint() != nil {
+		checkpoint, round = blob.Hash(from.GetCheckpoint()), int(from.GetEndRound())
+	}
+	if round == 0 {
 		t.state, err = t.job.Start(t.blobs.Fetch(ctx))
 		if err != nil {
 			return p, fmt.Errorf("cannot read the initial weights: %w", err)
 		}
 	} else {
-		file, err := t.blobs.Open(ctx, blob.Hash(from.GetCheckpoint()))
+		file, err := t.blobs.Open(ctx, checkpoint)
 		if err != nil {
-			return p, fmt.Errorf("cannot read the checkpoint of round %d: %w", from.GetEndRound(), err)
+			return p, fmt.Errorf("cannot read the checkpoint of round %d: %w", round, err)
 		}
 		t.state, err = t.job.RestoreFrom(file, file.Size())
 		if err := errors.Join(err, file.Close()); err != nil {
@@ -150,7 +162,7 @@ func (t *trainer) progress() jobrun.Progress {
 	diverged, _ := errors.AsType[*training.DivergedError](s.Err())
 	return jobrun.Progress{
 		Round: s.Round, Exponent: s.Exponent, Loss: s.Loss, Validation: s.Validation, Diverged: diverged,
-		Weights: jobrun.Weights{Hash: t.weights.Hash, Tensor: t.weights},
+		Weights: jobrun.Weights{Hash: t.weights.Hash, Tensor: t.weights}, OutOfPatience: t.job.OutOfPatience(s),
 	}
 }
 
@@ -188,12 +200,32 @@ func (t *trainer) step(updates []training.Source) (e jobrun.Stepped) {
 	return e
 }
 
+// choose picks the model to keep, and gives the machine a reference to its weights.
+func (t *trainer) choose(sources []training.Source) jobrun.Chosen {
+	updates, err := training.ReadAll(sources)
+	if err != nil {
+		return jobrun.Chosen{Err: err}
+	}
+	t.kept = t.job.Keep(t.state, updates)
+	values := t.copyOf(t.kept.Weights)
+	weights := fleet.NewWeights(training.Hash(t.kept.Weights), values, t.kept.Round, nil, nil)
+	return jobrun.Chosen{
+		Weights: jobrun.Weights{Hash: weights.Hash, Tensor: weights}, Round: t.kept.Round, Last: t.kept.Last,
+		Err: values.Err(),
+	}
+}
+
 func (t *trainer) evaluate(sources []training.Source) jobrun.Evaluated {
 	updates, err := training.ReadAll(sources)
 	if err != nil {
 		return jobrun.Evaluated{Err: err}
 	}
-	metrics, err := t.job.Metrics(updates)
+	var metrics training.Metrics
+	if t.job.KeepBest {
+		metrics, err = t.job.MetricsOf(t.kept, updates)
+	} else {
+		metrics, err = t.job.Metrics(updates)
+	}
 	if diverged, is := errors.AsType[*training.DivergedError](err); is || err != nil {
 		return jobrun.Evaluated{Diverged: diverged}
 	}

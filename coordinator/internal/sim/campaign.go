@@ -115,6 +115,7 @@ func (c cast) submit() {
 		s.rounds = 2 + s.rounds/10
 	}
 	s.slots, s.healWindow = s.bucketSize*(1+w.dice.IntN(3)), s.rounds+1
+	s.keepsBest = s.validateEvery > 0 && s.rounds%2 == 0
 	if w.chance(0.15) {
 		s.budgetShare = 0.05 + 0.4*w.dice.Float64()
 	} else if w.chance(0.1) {

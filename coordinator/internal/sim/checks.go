@@ -49,8 +49,12 @@ func (w *world) tasksOf(j *job, before, s *replicapb.Segment) (tasks []sealedTas
 		planned := j.plan.Evaluation()
 		if round < j.rounds {
 			planned = j.plan.Round(round, 0)
+		} else if j.keepsBest && round == j.rounds {
+			planned = j.plan.LastValidation(round)
+		} else if j.keepsBest {
+			planned = j.plan.Test()
 		}
-		require(int(r.GetRound()) == round && len(r.GetTasks()) == len(planned), PaidOnce,
+		require(int(r.GetRound()) == min(round, j.rounds) && len(r.GetTasks()) == len(planned), PaidOnce,
 			"%s records %d tasks of round %d, where round %d is due", j.id, len(r.GetTasks()), r.GetRound(), round)
 		for i, t := range planned {
 			tasks = append(tasks, sealedTask{t, t.ID(j.plan.Key, weights), r.GetTasks()[i]})
@@ -79,6 +83,9 @@ func (j *runningJob) checkSeal(seal *replicapb.Seal) {
 		})
 		sound := !underWay[t.id] && r.GetAuditRate() >= j.auditRate && agreed &&
 			(!drawn || audited && (!spotCheck || r.GetRefereed())) && (!r.GetRefereed() || !t.isWrong())
+		if j.plan.Decides(t.Task) {
+			sound = sound && !t.isWrong()
+		}
 		require(sound, AuditedSeals, "%s seals task %+v, whose record is %v", j.id, t.Task, r)
 	}
 }

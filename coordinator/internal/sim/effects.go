@@ -98,7 +98,7 @@ func (j *runningJob) carryOut(effect jobrun.Effect) {
 		require(!j.training, SoundEffects, "%s gives back memory that is in use", j.id)
 		l.queue = slices.DeleteFunc(l.queue, func(other *runningJob) bool { return other == j })
 		j.reservedAt, j.state = time.Time{}, nil
-	case jobrun.Load, jobrun.Step, jobrun.Evaluate, jobrun.Checkpoint:
+	case jobrun.Load, jobrun.Step, jobrun.Choose, jobrun.Evaluate, jobrun.Checkpoint:
 		require(!j.training && !j.reservedAt.IsZero(), SoundEffects, "%s trains twice at once, or without memory", j.id)
 		j.training = true
 		l.later(l.latency()+j.taskTime/10, func() {

@@ -30,6 +30,8 @@ type jobSpec struct {
 	budgetShare float64
 	// divergesIn is the round in which the job's loss explodes, or 0 if it never does.
 	divergesIn int
+	// keepsBest has the job's validations decide its model. The last model always turns out to be the best.
+	keepsBest bool
 }
 
 // A job is a submitted job, with what the simulator knows of it.
@@ -48,7 +50,7 @@ type job struct {
 func (w *world) submit(s jobSpec) *job {
 	config := training.Config{
 		Rounds: s.rounds, Slots: s.slots, BatchSize: 1, BucketSize: s.bucketSize, ValidateEvery: s.validateEvery,
-		Optimizer: training.SGD{}, Rule: aggregate.Mean{},
+		Optimizer: training.SGD{}, Rule: aggregate.Mean{}, Choice: training.Choice{KeepBest: s.keepsBest},
 	}
 	planned, _, err := training.Synthetic(config, model.MLP{}, []int{1, 2, 2}, 2, 1)
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// train stands in for the leader's arithmetic, and returns the event that answers a Load, a Step, an Evaluate or a
-// Checkpoint.
+// train stands in for the leader's arithmetic, and returns the event that answers a Load, a Step, a Choose, an
+// Evaluate or a Checkpoint.
 func (j *runningJob) train(effect jobrun.Effect) jobrun.Event {
 	l := j.leader
 	var failure error
@@ -38,6 +38,9 @@ func (j *runningJob) train(effect jobrun.Effect) jobrun.Event {
 		}
 		j.state = new(j.next(*j.state, updates))
 		return jobrun.Stepped{Progress: j.progress(), Measures: j.measure()}
+	case jobrun.Choose:
+		j.consume(e.Updates)
+		return jobrun.Chosen{Weights: j.progress().Weights, Round: j.state.round, Err: failure}
 	case jobrun.Evaluate:
 		j.consume(e.Updates)
 		return jobrun.Evaluated{Outcome: &assayv1.Outcome{State: assayv1.JobState_JOB_STATE_SUCCEEDED}, Err: failure}

@@ -72,6 +72,9 @@ func (tx *Tx) nameInputs(n Named, job *replicapb.Job) {
 	for _, hash := range jobinfo.ModelFiles(spec) {
 		n.Others[hash] = true
 	}
+	if checkpoint, extends := jobinfo.ParentCheckpoint(spec); extends {
+		n.Others[checkpoint] = true
+	}
 	if index, tuned := jobinfo.PretrainedIndex(spec); tuned {
 		n.Pretrained[index] = true
 	}

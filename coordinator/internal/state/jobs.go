@@ -40,6 +40,8 @@ func (tx *Tx) applySubmit(c *replicapb.Submit) {
 		SubmitTime:      timestamppb.New(tx.now),
 		State:           assayv1.JobState_JOB_STATE_WAITING,
 		Rounds:          spec.GetRounds(),
+		Round:           spec.GetExtends().GetRound(),
+		SealedRound:     spec.GetExtends().GetRound(),
 		Warnings:        c.GetWarnings(),
 		Baseline:        c.GetBaseline(),
 		Price:           c.GetPrice(),
@@ -200,7 +202,8 @@ func ShowTotals(status *assayv1.Job, t *replicapb.Totals) {
 // showLastSegment copies the results of a job's last segment into the job's status.
 func (tx *Tx) showLastSegment(job *replicapb.Job) {
 	last, status := tx.LastSegment(job), job.GetStatus()
-	status.Round, status.SealedRound = last.GetEndRound(), last.GetEndRound()
+	status.SealedRound = max(last.GetEndRound(), jobinfo.FirstRound(status))
+	status.Round = status.GetSealedRound()
 	status.ModelHash, status.TrainLoss = hex.EncodeToString(last.GetModelHash()), float64(last.GetLoss())
 	status.ValidationLoss, status.ValidationAccuracy = last.GetValidationLoss(), last.GetValidationAccuracy()
 	status.TranscriptHash = hex.EncodeToString(last.GetTranscriptHead())

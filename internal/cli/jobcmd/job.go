@@ -20,6 +20,7 @@ import (
 func (a *commands) jobCommand() *cobra.Command {
 	return a.WithAccount(app.Group("job", "Submit and follow jobs on a cluster",
 		withSuspectsFlag(a.submitCommand()),
+		withSuspectsFlag(a.extendCommand()),
 		a.quoteCommand(),
 		a.topUpCommand(),
 		a.ClientCommand("status ID", "Show a job", a.status),

@@ -29,7 +29,7 @@ func (a *commands) downloadCommand() *cobra.Command {
 			t.Row("saved\t%s, %s, %s and TensorBoard's events in %s",
 				savedModel(job.GetSpec().GetModel()), replay.SpecFile, replay.TranscriptFile, d.Out)
 			t.Row("state\t%s", stateText(job))
-			t.Row("round\t%d of %d", job.GetRound(), job.GetRounds())
+			describeRounds(t, job)
 			t.Row("model hash\t%s", job.GetModelHash())
 			describeCoverage(t, job.GetCoverage())
 			warnOfSuspects(t, job)

@@ -24,7 +24,7 @@ import (
 // answerPatience is how long an interrupted submission still waits for the cluster's answer, to name the job.
 const answerPatience = 10 * time.Second
 
-// A submission holds the flags of assay job submit, and the request by which the job's budget is paid.
+// A submission holds the flags of assay job submit or extend, and the request by which the job's budget is paid.
 type submission struct {
 	*commands
 	request   app.MoneyRequest
@@ -34,10 +34,14 @@ type submission struct {
 // submitCommand returns the command assay job submit.
 func (a *commands) submitCommand() *cobra.Command {
 	s := &submission{commands: a}
-	submit := a.ClientCommand("submit JOB.yaml", "Submit a job, and upload its data", s.run)
+	return s.withFlags(a.ClientCommand("submit JOB.yaml", "Submit a job, and upload its data", s.run))
+}
+
+// withFlags gives a command the flags of a submission.
+func (s *submission) withFlags(submit *cobra.Command) *cobra.Command {
 	submit.Flags().BoolVar(&s.wait, "wait", false, "follow the job to its end, and exit 0 only if it succeeds")
 	submit.Flags().BoolVar(&s.yes, "yes", false, "put real money into escrow without asking")
-	return a.WithRequestID(submit, &s.request)
+	return s.WithRequestID(submit, &s.request)
 }
 
 // run submits the job file in args, and with --wait follows the job to its end.
@@ -46,12 +50,17 @@ func (s *submission) run(ctx context.Context, cluster *client.Cluster, args []st
 	if err != nil {
 		return err
 	}
+	return s.follow(ctx, cluster, job)
+}
+
+// follow reports a job that has just been submitted, or with --wait follows the job to its end.
+func (s *submission) follow(ctx context.Context, cluster *client.Cluster, job *assayv1.Job) error {
 	s.Warn(job.GetWarnings())
 	if !s.wait && ctx.Err() == nil {
 		return s.reportJob(job)
 	}
 	s.Progress.Note("submitted job %s", job.GetId())
-	err = s.commands.wait(ctx, cluster, []string{job.GetId()})
+	err := s.commands.wait(ctx, cluster, []string{job.GetId()})
 	if err == nil || s.Reported {
 		return err
 	}
@@ -66,13 +75,13 @@ func (s *submission) run(ctx context.Context, cluster *client.Cluster, args []st
 	return errors.Join(errors.New(message), s.Report(result, func(*app.Table) {}))
 }
 
-// submit gets the user's consent to the job's cost, uploads the job's files, and submits the job. If the user
-// interrupts it after the submission has been sent, it still waits a while for the reply.
+// submit gets the user's consent to the job's cost, uploads the job's files, and submits the job.
 func (s *submission) submit(ctx context.Context, cluster *client.Cluster, path string) (job *assayv1.Job, err error) {
 	agreed := false
 	send := func(conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files) error {
 		if !agreed {
-			if err := s.agreeToCost(ctx, conn, spec, files); err != nil {
+			quote := func() (*assayv1.QuoteJobResponse, error) { return fetchQuote(ctx, conn, spec, files) }
+			if err := s.agreeToCost(ctx, spec.GetBudget(), quote); err != nil {
 				return err
 			}
 			agreed = true
@@ -80,16 +89,22 @@ func (s *submission) submit(ctx context.Context, cluster *client.Cluster, path s
 		if err := s.upload(ctx, conn, files); err != nil || ctx.Err() != nil {
 			return cmp.Or(err, ctx.Err())
 		}
-		answered, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-		defer giveUp()
-		defer context.AfterFunc(ctx, func() { time.AfterFunc(answerPatience, giveUp) })()
-		request := &assayv1.SubmitJobRequest{Spec: spec, RequestId: s.request.ID}
-		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(answered, request)
-		job = reply.GetJob()
-		return s.request.Attempted(err)
+		job, err = s.send(ctx, conn, &assayv1.SubmitJobRequest{Spec: spec})
+		return err
 	}
 	err = s.withJob(ctx, cluster, path, false, send)
 	return job, err
+}
+
+// send makes one attempt at a submission. If the user interrupts it, it still waits a while for the reply.
+func (s *submission) send(ctx context.Context, conn grpc.ClientConnInterface, request *assayv1.SubmitJobRequest,
+) (*assayv1.Job, error) {
+	answered, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(answerPatience, giveUp) })()
+	request.RequestId = s.request.ID
+	reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(answered, request)
+	return reply.GetJob(), s.request.Attempted(err)
 }
 
 // upload sends those of a job's blobs that the cluster lacks. It does not even ask about the chunks of a model that
@@ -111,16 +126,17 @@ func (s *submission) upload(ctx context.Context, conn grpc.ClientConnInterface, 
 // agreeToCost prints the cluster's address and the sum that goes into escrow, if the job costs real money. On a
 // terminal, and without --yes, it returns an error unless the user agrees.
 func (s *submission) agreeToCost(
-	ctx context.Context, conn grpc.ClientConnInterface, spec *assayv1.JobSpec, files *jobinput.Files,
+	ctx context.Context, budget string, fetch func() (*assayv1.QuoteJobResponse, error),
 ) error {
-	quote, err := fetchQuote(ctx, conn, spec, files)
-	if status.Code(err) == codes.InvalidArgument && slices.Contains(s.Typed, "request-id") {
+	quote, err := fetch()
+	refused := status.Code(err) == codes.InvalidArgument || status.Code(err) == codes.NotFound
+	if refused && slices.Contains(s.Typed, "request-id") {
 		return nil // a retry gets the reply of the first attempt, even if the job would be refused by now
 	}
 	if err != nil || quote.GetPlayMoney() || quote.GetPrice() == 0 {
 		return err
 	}
-	sum := cmp.Or(spec.GetBudget(), xmr.Format(quote.GetTotal()))
+	sum := cmp.Or(budget, xmr.Format(quote.GetTotal()))
 	s.Progress.Note("This job puts %s XMR of real money into escrow, on the cluster at %s.", sum, s.Target.Describe())
 	if s.yes || !s.CanAsk() {
 		return nil
@@ -130,7 +146,7 @@ func (s *submission) agreeToCost(
 		return cmp.Or(err, errors.New("no job was submitted"))
 	}
 	// The user may have taken a long time to answer, so check the price again.
-	again, err := fetchQuote(ctx, conn, spec, files)
+	again, err := fetch()
 	if err == nil && again.GetTotal() > quote.GetTotal() {
 		return errors.New("the price has risen meanwhile, so no job was submitted; run the command again")
 	}

@@ -42,7 +42,7 @@ func (a *commands) replayCommand() *cobra.Command {
 			return usererr.Errorf("--from is %d, which is after --to", c.First)
 		}
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.CheckpointDir)); err != nil && c.First > 0 {
-			a.Progress.Note("starting from round 0; a job that is downloaded --with-checkpoints can start later")
+			a.Progress.Note("starting from the job's first round; a job that is downloaded --with-checkpoints can start later")
 		}
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
 			return usererr.Errorf("%w; give a directory that assay job download wrote", err)
@@ -131,14 +131,26 @@ func (a *commands) reportReplay(r *replay.Report) error {
 		state = StateName(&assayv1.Job{State: r.Outcome.GetState()})
 	}
 	commitment := hex.EncodeToString(r.Start.GetAuditCommitment())
-	return a.Report(map[string]any{
+	result := map[string]any{
 		"id": r.Start.GetJobId(), "cluster_id": r.Start.GetClusterId(), "state": state, "round": r.Rounds,
 		"first_recomputed": r.First, "last_recomputed": r.Last, "signatures": r.Signatures, "audits": r.Audits,
 		"draws_checked": r.Outcome != nil, "coverage": newCoverageJSON(r.Coverage),
 		"model_hash": r.ModelHash, "transcript_hash": r.TranscriptHash, "audit_commitment": commitment,
-	}, func(t *app.Table) {
+	}
+	kept := r.Outcome.GetKeptRound()
+	if kept > 0 {
+		result["kept_round"] = kept
+	}
+	return a.Report(result, func(t *app.Table) {
 		t.Row("job\t%s, %s after %d rounds", r.Start.GetJobId(), state, r.Rounds)
 		t.Row("recomputed\trounds %d to %d: every update and model is as recorded", r.First, r.Last)
+		if r.Parent != nil {
+			t.Row("extends\tjob %s, whose checkpoint after %d rounds is taken as given; that job's replay checks it",
+				r.Parent.GetJob(), r.Parent.GetRound())
+		}
+		if kept > 0 {
+			t.Row("kept\tthe model after %d rounds", kept)
+		}
 		t.Row("signatures\t%d, all valid", r.Signatures)
 		if r.Outcome != nil {
 			t.Row("audits\t%d, among them all that the revealed key draws", r.Audits)

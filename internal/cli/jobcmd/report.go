@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/job/quality"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -25,6 +26,7 @@ type JobJSON struct {
 	Reason             string          `json:"reason"`
 	Round              uint32          `json:"round"`
 	Rounds             uint32          `json:"rounds"`
+	KeptRound          uint32          `json:"kept_round,omitempty"`
 	SealedRound        uint32          `json:"sealed_round"`
 	ModelHash          string          `json:"model_hash"`
 	TrainLoss          *float64        `json:"train_loss"`
@@ -101,6 +103,7 @@ func NewJobJSON(j *assayv1.Job) JobJSON {
 		Workers: j.GetSpec().GetWorkers(), Baseline: newBaselineJSON(j.GetBaseline()),
 		ID: j.GetId(), Name: j.GetSpec().GetName(), Owner: j.GetOwner(), State: StateName(j), Reason: j.GetReason(),
 		Round: j.GetRound(), Rounds: j.GetRounds(), SealedRound: j.GetSealedRound(), ModelHash: j.GetModelHash(),
+		KeptRound:      j.GetKeptRound(),
 		TrainLoss:      scores.Training.Loss,
 		ValidationLoss: scores.Validation.Loss, ValidationAccuracy: scores.Validation.Accuracy,
 		TestLoss: scores.Test.Loss, TestAccuracy: scores.Test.Accuracy, SamplesPerSecond: j.GetSamplesPerSecond(),
@@ -162,12 +165,27 @@ func describeScore(t *app.Table, split string, model, baseline quality.Score) {
 	}
 }
 
+// describeRounds writes how far a job has trained, from where, and which round's model it has kept.
+func describeRounds(t *app.Table, j *assayv1.Job) {
+	early := ""
+	if j.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED && j.GetRound() < j.GetRounds() {
+		early = fmt.Sprintf(", since %d validations brought no improvement", j.GetSpec().GetPatience())
+	}
+	t.Row("round\t%d of %d%s", j.GetRound(), j.GetRounds(), early)
+	if parent := j.GetSpec().GetExtends(); parent != nil {
+		t.Row("extends\tjob %s, from round %d", parent.GetJob(), parent.GetRound())
+	}
+	if j.GetKeptRound() > 0 {
+		t.Row("kept\tthe model after %d rounds, which has the least validation loss", j.GetKeptRound())
+	}
+}
+
 // describeTraining writes the part of a job's report that local runs and jobs on a cluster share: the state, the round,
 // the scores and the model hash.
 func describeTraining(t *app.Table, j *assayv1.Job) {
 	t.Row("state\t%s", stateText(j))
-	t.Row("round\t%d of %d", j.GetRound(), j.GetRounds())
-	if j.GetRound() == 0 {
+	describeRounds(t, j)
+	if j.GetRound() == jobinfo.FirstRound(j) {
 		return
 	}
 	scores, baseline := quality.ScoresOf(j), cmp.Or(j.GetBaseline(), new(assayv1.Baseline))

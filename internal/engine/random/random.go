@@ -20,6 +20,7 @@ const (
 	Augmentation   Purpose = 6
 	UpdateRounding Purpose = 7
 	ChangeRounding Purpose = 8
+	SlotNoise      Purpose = 9
 )
 
 // Nth returns the nth variant of a purpose, for a caller that needs many independent streams.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/engine/dataset"
 )
 
 const (
@@ -17,7 +18,8 @@ const (
 )
 
 // A checkpointHeader starts a checkpoint, in little-endian order. The weights follow, then the optimizer's moments, and
-// then, in a job with aggregation buckets, the fixed-point exponent in four bytes.
+// then, in a job with aggregation buckets, the fixed-point exponent in four bytes. If validations decide the model, the
+// checkpoint ends with their standing, and then with the best weights if the job keeps those.
 type checkpointHeader struct {
 	Magic            [8]byte
 	Format           uint32
@@ -39,20 +41,31 @@ func (s *State) CheckpointPieces() [][]byte {
 		Loss: s.Loss, FirstLoss: s.FirstLoss, Validation: s.Validation,
 		Weights: uint64(len(s.Weights)), Moments: uint64(len(s.moments)),
 	}
-	header, err := binary.Append(nil, binary.LittleEndian, h)
-	if err != nil {
-		panic(err) // the header has a fixed size
-	}
-	pieces := [][]byte{header, codec.Bytes(s.Weights), codec.Bytes(s.moments)}
+	pieces := [][]byte{encodeFixed(h), codec.Bytes(s.Weights), codec.Bytes(s.moments)}
 	if s.buckets {
 		pieces = append(pieces, binary.LittleEndian.AppendUint32(nil, uint32(s.Exponent)))
 	}
+	if s.standing != nil {
+		pieces = append(pieces, encodeFixed(s.standing), codec.Bytes(s.best))
+	}
 	return pieces
+}
+
+// encodeFixed encodes a structure of fixed size.
+func encodeFixed(value any) []byte {
+	data, err := binary.Append(nil, binary.LittleEndian, value)
+	if err != nil {
+		panic(err) // only a value of varying size fails
+	}
+	return data
 }
 
 // CheckpointBytes returns the size of each of the job's checkpoints, which is a multiple of four.
 func (j *Job) CheckpointBytes() int64 {
 	words := j.Model.Size() + j.momentsSize()
+	if j.Chooses() {
+		words += binary.Size(standing{})/4 + j.bestSize()
+	}
 	if j.BucketSize > 1 {
 		words++
 	}
@@ -106,5 +119,25 @@ func (j *Job) RestoreFrom(r io.Reader, size int64) (*State, error) {
 		}
 	}
 	s.Exponent = int(int32(binary.LittleEndian.Uint32(exponent[:])))
+	if s.standing != nil {
+		if err := binary.Read(r, binary.LittleEndian, s.standing); err != nil {
+			return nil, err
+		} else if _, err := io.ReadFull(r, codec.Bytes(s.best)); err != nil {
+			return nil, err
+		}
+	}
 	return s, nil
+}
+
+// restoreParent returns the state from which an extension starts.
+func (j *Job) restoreParent(fetch dataset.Fetch) (*State, error) {
+	checkpoint, err := fetch(j.Parent)
+	if err != nil {
+		return nil, err
+	}
+	s, err := j.Restore(checkpoint)
+	if err == nil && s.Round != j.First {
+		return nil, fmt.Errorf("the parent's checkpoint has %d rounds behind it, and not %d", s.Round, j.First)
+	}
+	return s, err
 }

@@ -133,14 +133,23 @@ type Metrics struct {
 
 // Metrics computes the final metrics from the updates of the tasks that Evaluation returns, given in the same order.
 func (j *Job) Metrics(updates []Update) (Metrics, error) {
-	if i := slices.IndexFunc(updates, Update.diverged); i >= 0 {
-		cause := fmt.Sprintf("the loss on the %s rows is not finite", j.Evaluation()[i].Split)
-		return Metrics{}, &DivergedError{Round: j.Rounds - 1, Cause: cause}
+	pieces := j.pieceCount(dataset.Validation)
+	if slices.ContainsFunc(updates[:pieces], Update.diverged) {
+		return Metrics{}, j.notFinite(dataset.Validation)
 	}
-	test := updates[len(j.pieces(dataset.Validation, 0)):]
-	m := Metrics{
-		Validation: j.score(dataset.Validation, updates[:len(updates)-len(test)]), Test: j.score(dataset.Test, test),
+	return j.withTest(j.score(dataset.Validation, updates[:pieces]), updates[pieces:])
+}
+
+func (j *Job) notFinite(split dataset.Split) error {
+	return &DivergedError{Round: j.Rounds - 1, Cause: fmt.Sprintf("the loss on the %s rows is not finite", split)}
+}
+
+// withTest returns the metrics that consist of a validation's score and of what the updates of the test's tasks give.
+func (j *Job) withTest(validation Score, test []Update) (Metrics, error) {
+	if slices.ContainsFunc(test, Update.diverged) {
+		return Metrics{}, j.notFinite(dataset.Test)
 	}
+	m := Metrics{Validation: validation, Test: j.score(dataset.Test, test)}
 	if classes := j.confusionClasses(); classes > 0 && len(test) > 0 {
 		m.Confusion = slices.Collect(slices.Chunk(make([]int, classes*classes), classes))
 		for _, u := range test {

@@ -86,6 +86,10 @@ func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) 
 	default:
 		err = x.run(j.train, weights, plain, func(p graph.Program) error { return x.feedSlot(p, t.Round, t.Index) })
 	}
+	if err == nil && t.Split == dataset.Train && j.SlotNoise > 0 {
+		noise := random.Stream{Seed: j.Seed, Round: uint32(t.Round), Slot: uint32(t.Index), Purpose: random.SlotNoise}
+		noise.AddNormal(plain[:j.gradientSize], j.SlotNoise)
+	}
 	switch {
 	case err != nil:
 		return nil, err

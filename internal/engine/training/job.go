@@ -43,6 +43,13 @@ type Config struct {
 	// deviation Noise is then added.
 	ClipNorm float64
 	Noise    float32
+	// SlotNoise is the standard deviation of Gaussian noise that each task adds to its slot's gradient.
+	SlotNoise float32
+	Choice
+	// An extension starts from the checkpoint with the hash Parent, which has First rounds behind it. In any other job,
+	// First is 0.
+	First  int
+	Parent blob.Hash
 
 	steady bool // see onnx.Call.Steady
 }
@@ -119,7 +126,7 @@ func (j *Job) TaskBytes() int {
 // A Task says what to compute: one slot's update in one round of training, or one piece of an evaluation.
 type Task struct {
 	Split dataset.Split // Train for a slot's work, or else the split to evaluate
-	Round int           // the number of rounds that the input model has completed
+	Round int           // the number of rounds that the input model has completed, or Rounds in the final Evaluation
 	Index int           // the number of the slot, or of the evaluation's piece
 	// Exponent is the fixed-point exponent of the update, in a job with aggregation buckets.
 	Exponent int
@@ -169,13 +176,14 @@ func (j *Job) Has(t Task) bool {
 // RowsPerRound returns the number of training rows that all slots together read in one round.
 func (c *Config) RowsPerRound() int { return c.Slots * c.BatchSize * c.Local.Batches() }
 
-// Times returns how often a task like t occurs over the whole job. t is a task of round 0 or of the final Evaluation.
+// Times returns how often a task like t occurs at most in the job's own rounds. t is a task of round 0 or of the final
+// Evaluation.
 func (j *Job) Times(t Task) int {
 	switch {
 	case t.Split == dataset.Train:
-		return j.Rounds
+		return j.Rounds - j.First
 	case t.Split == dataset.Validation && j.ValidateEvery > 0:
-		return 1 + (j.Rounds-1)/j.ValidateEvery
+		return 1 + (j.Rounds-1)/j.ValidateEvery - max(j.First-1, 0)/j.ValidateEvery
 	}
 	return 1
 }

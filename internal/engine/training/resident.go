@@ -30,7 +30,7 @@ type resident struct {
 // canStayOnDevice reports whether a round needs nothing but the mean of the gradients, clipping and the optimizer.
 func (j *Job) canStayOnDevice() bool {
 	_, isMean := j.Rule.(aggregate.Mean)
-	return isMean && !j.encodes() && j.Local.Steps == 0 && j.Noise == 0
+	return isMean && !j.encodes() && j.Local.Steps == 0 && j.Noise == 0 && j.SlotNoise == 0
 }
 
 func (r *resident) close() {

@@ -17,6 +17,8 @@ type Solo struct {
 
 	// Kept lists the slots that the aggregation rule kept in the last round.
 	Kept []int
+	// Result is the job's model, once Choose or Evaluate has been called. It shares the memory of State.
+	Result Kept
 
 	job      *Job
 	executor *Executor
@@ -81,7 +83,7 @@ func (s *Solo) Round() error {
 	}
 	tasks := s.job.Round(s.State.Round, s.State.Exponent)
 	s.updates = slices.Grow(s.updates[:0], len(tasks))[:len(tasks)]
-	if err := s.run(tasks, s.updates); err != nil {
+	if err := s.run(nil, tasks, s.updates); err != nil {
 		return err
 	}
 	next := s.spare
@@ -90,25 +92,57 @@ func (s *Solo) Round() error {
 	return s.State.Err()
 }
 
-// Evaluate measures the finished model on the validation and test splits. Its error may be a *DivergedError.
-func (s *Solo) Evaluate() (Metrics, error) {
-	tasks := s.job.Evaluation()
-	updates := make([]Update, len(tasks))
+// Choose sets Result once training has ended. A job that keeps its best model has its last model validated for that.
+func (s *Solo) Choose() error {
 	if err := s.State.Err(); err != nil {
-		return Metrics{}, err
+		return err
+	} else if !s.job.KeepBest {
+		err := s.Sync()
+		s.Result = Kept{Round: s.State.Round, Weights: s.State.Weights}
+		return err
 	}
-	if err := s.run(tasks, updates); err != nil {
+	tasks := s.job.LastValidation(s.State.Round)
+	updates := make([]Update, len(tasks))
+	if err := s.run(nil, tasks, updates); err != nil {
+		return err
+	}
+	s.Result = s.job.Keep(s.State, updates)
+	return nil
+}
+
+// Measure scores the Result that Choose has set. Its error may be a *DivergedError.
+func (s *Solo) Measure() (Metrics, error) {
+	tasks := s.job.Evaluation()
+	if s.job.KeepBest {
+		tasks = s.job.Test()
+	}
+	updates := make([]Update, len(tasks))
+	if err := s.run(s.Result.Weights, tasks, updates); err != nil {
 		return Metrics{}, err
+	} else if s.job.KeepBest {
+		return s.job.MetricsOf(s.Result, updates)
 	}
 	return s.job.Metrics(updates)
 }
 
-func (s *Solo) run(tasks []Task, updates []Update) (err error) {
+// Evaluate calls Choose and Measure.
+func (s *Solo) Evaluate() (Metrics, error) {
+	if err := s.Choose(); err != nil {
+		return Metrics{}, err
+	}
+	return s.Measure()
+}
+
+// run computes tasks from the given weights, or from those of the State if they are nil.
+func (s *Solo) run(weights []float32, tasks []Task, updates []Update) (err error) {
 	if s.resident != nil {
 		err = s.resident.leave()
 	}
+	if weights == nil {
+		weights = s.State.Weights
+	}
 	for i := 0; i < len(tasks) && err == nil; i++ {
-		updates[i], err = s.executor.Run(s.State.Weights, tasks[i], updates[i])
+		updates[i], err = s.executor.Run(weights, tasks[i], updates[i])
 	}
 	if err == nil && s.Inspect != nil {
 		err = s.Inspect(tasks, updates)

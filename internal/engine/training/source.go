@@ -100,6 +100,7 @@ func (j *Job) decodesWhole() bool { return 4*j.Slots*j.gradientSize <= mostDecod
 // updates. It does not grow with the slots, once they are many.
 func (j *Job) StepBytes() int64 {
 	values := 2*j.Model.Size() + j.momentsSize() + j.gradientSize + j.ChangeSize() + j.Slots*j.tailSize
+	values += j.bestSize()
 	values += (2 + j.Slots/j.BucketSize) * min(j.windowLength(), j.gradientSize)
 	if j.encodes() && j.decodesWhole() {
 		values += j.Slots * j.gradientSize

@@ -26,6 +26,10 @@ type State struct {
 	moments []float32 // the optimizer's moment vectors, concatenated, and then the Encoding's accumulated error
 	fault   fault
 	buckets bool
+
+	// standing is nil unless validations decide the model, and best is empty unless the job keeps its best weights.
+	standing *standing
+	best     []float32
 }
 
 // A fault is the reason why training cannot continue. Its number is stored in checkpoints.
@@ -71,8 +75,12 @@ func (s *State) Err() error {
 // Initial returns the state before round 0, for a job whose model is not pretrained.
 func (j *Job) Initial() *State { return j.stateWith(j.Model.Initial(j.Seed)) }
 
-// Start returns the state before round 0. For a pretrained model it fetches the chunks of the tensors that are trained.
+// Start returns the state before the job's first round. For an extension it fetches the parent's checkpoint, and
+// otherwise for a pretrained model the chunks of the tensors that are trained.
 func (j *Job) Start(fetch dataset.Fetch) (*State, error) {
+	if j.First > 0 {
+		return j.restoreParent(fetch)
+	}
 	weights, err := j.Model.Start(j.Seed, fetch)
 	if err != nil {
 		return nil, err
@@ -86,10 +94,20 @@ func (j *Job) stateWith(weights []float32) *State {
 		moments: kernel.NewValues(j.momentsSize()), buckets: j.BucketSize > 1,
 	}
 	kernel.Copy(s.Weights, weights)
+	if j.Chooses() {
+		s.standing, s.best = new(standing), make([]float32, j.bestSize())
+	}
 	if s.buckets {
 		s.Exponent = j.fixedPoint(0).Fit(1)
 	}
 	return s
+}
+
+func (j *Job) bestSize() int {
+	if j.KeepBest {
+		return j.Model.Size()
+	}
+	return 0
 }
 
 func (j *Job) momentsSize() int {
@@ -155,6 +173,9 @@ func (p *Stepper) StepFrom(s *State, updates []Source, next []float32) (kept []i
 			return nil, err
 		}
 		s.Validation = j.score(dataset.Validation, pieces)
+		if j.Chooses() {
+			s.noteValidation(round)
+		}
 	}
 	tails := make([]Update, j.Slots)
 	for slot := range tails {

@@ -165,4 +165,4 @@ func (c *Config) TokensPerRound() float64 {
 }
 
 // Tokens returns about how many tokens the job's training tasks read in all.
-func (c *Config) Tokens() uint64 { return uint64(c.TokensPerRound() * float64(c.Rounds)) }
+func (c *Config) Tokens() uint64 { return uint64(c.TokensPerRound() * float64(c.Rounds-c.First)) }

@@ -223,6 +223,9 @@ func Warnings(job *training.Job) []string {
 		warnings = append(warnings,
 			"encoding: with a bucket_size it applies only to the way down; updates take 32 bits a value")
 	}
+	if warning := choiceWarning(job); warning != "" {
+		warnings = append(warnings, warning)
+	}
 	return warnings
 }
 

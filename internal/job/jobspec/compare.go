@@ -9,8 +9,7 @@ import (
 // FirstDifference compares two resolved specs, and returns the name of the first setting that would make their rounds
 // give different weights. If it returns "", either job can resume from a checkpoint of the other.
 func FirstDifference(a, b *assayv1.JobSpec) string {
-	// The number of rounds affects a round only if the learning rate decays over the whole job.
-	decaysToEnd := a.GetSchedule().GetLinear() != nil || a.GetSchedule().GetCosine() != nil
+	keepsBest := a.GetKeep() == keepBest
 	for _, c := range []struct {
 		field string
 		same  bool
@@ -30,7 +29,11 @@ func FirstDifference(a, b *assayv1.JobSpec) string {
 		{"aggregation", proto.Equal(a.GetAggregation(), b.GetAggregation())},
 		{"gradient_noise", a.GetGradientNoise() == b.GetGradientNoise()},
 		{"arithmetic", a.GetArithmetic() == b.GetArithmetic()},
-		{"rounds", !decaysToEnd || a.GetRounds() == b.GetRounds()},
+		{"slot_noise", a.GetSlotNoise() == b.GetSlotNoise()},
+		{"keep", keepsBest == (b.GetKeep() == keepBest)},
+		{"patience", a.GetPatience() == b.GetPatience()},
+		{"validate_every", !keepsBest && a.GetPatience() == 0 || a.GetValidateEvery() == b.GetValidateEvery()},
+		{"rounds", !decaysToEnd(a) || a.GetRounds() == b.GetRounds()},
 	} {
 		if !c.same {
 			return c.field

@@ -141,6 +141,8 @@ func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.C
 		Encoding:  resolveEncoding(ensure(&s.Encoding)),
 		Schedule:  r.schedule(ensure(&s.Schedule)),
 		Noise:     float32(r.number("gradient_noise", fill(&s.GradientNoise, 0), 0, largest)),
+		SlotNoise: float32(r.number("slot_noise", s.GetSlotNoise(), 0, largest)),
+		Choice:    r.choice(s),
 	}
 	c.BucketSize = max(r.count("bucket_size", fill(&s.BucketSize, 1), 1, maxSlots), 1)
 	r.require(c.Slots%c.BucketSize == 0, "bucket_size", "is %d, and must divide the %d slots", c.BucketSize, c.Slots)
@@ -216,6 +218,8 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 
 	c.Data = data
 	r.duration(s, &c)
+	r.checkValidations(c)
+	r.parent(s.GetExtends(), &c)
 	c.Loss = r.loss(ensure(&s.Loss), &data.Layout)
 	card.Loss, card.LossOutput = c.Loss.Kind, s.GetLoss().GetGraph().GetOutput()
 	// The built-in digits have rows of every class, and a cluster does not let an account fetch their shards.

@@ -30,7 +30,7 @@ func HasAccuracy(spec *assayv1.JobSpec) bool {
 // job that diverged has no model and so no scores, although its history keeps the earlier ones.
 func ScoresOf(job *assayv1.Job) Scores {
 	var s Scores
-	if job.GetState() == assayv1.JobState_JOB_STATE_FAILED || job.GetRound() == 0 {
+	if job.GetState() == assayv1.JobState_JOB_STATE_FAILED || job.GetRound() == jobinfo.FirstRound(job) {
 		return s
 	}
 	score := func(loss, accuracy float64, due bool) Score {
@@ -87,11 +87,13 @@ func Assess(job *assayv1.Job) {
 }
 
 // AssessHistory completes a job's history before it is shown to the user. It appends the final validation of a job that
-// has succeeded, and marks the accuracies of a regression as not measured.
+// has succeeded, unless the job keeps its best model and so has that validation already. It also marks the accuracies
+// of a regression as not measured.
 func AssessHistory(history *assayv1.GetJobHistoryResponse, job *assayv1.Job) {
-	if job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED && ScoresOf(job).Validation.Loss != nil {
+	succeeded := job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED
+	if succeeded && job.GetKeptRound() == 0 && ScoresOf(job).Validation.Loss != nil {
 		history.Validations = append(history.Validations, &assayv1.Validation{
-			Round: job.GetRounds(), Loss: job.GetValidationLoss(), Accuracy: job.GetValidationAccuracy(),
+			Round: job.GetRound(), Loss: job.GetValidationLoss(), Accuracy: job.GetValidationAccuracy(),
 		})
 	}
 	if HasAccuracy(job.GetSpec()) {

@@ -22,7 +22,7 @@ const (
 	// Each of these folders holds blobs, in files that are named by their hashes.
 	DataDir       = "data"        // the dataset's manifest and shards
 	CheckpointDir = "checkpoints" // the job's checkpoints
-	SourceDir     = "sources"     // the files that the model started from, but no base's chunks
+	SourceDir     = "sources"     // the files or the checkpoint that the job started from, but no base's chunks
 	InputDir      = "inputs"      // the weights, shards and base that a convicted peer's task reads
 )
 

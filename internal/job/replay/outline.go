@@ -22,7 +22,7 @@ func walk(path string, visit func(*assayv1.TranscriptEntry) error) (blob.Hash, e
 	}
 	defer func() { _ = file.Close() }() // The file was only read.
 	reader, place := transcript.NewReader(file), "at its start"
-	for records := 0; ; {
+	for next := uint32(0); ; {
 		entry, err := reader.Next()
 		if errors.Is(err, io.EOF) {
 			return reader.Head, nil
@@ -32,27 +32,45 @@ func walk(path string, visit func(*assayv1.TranscriptEntry) error) (blob.Hash, e
 		if err := visit(entry); err != nil {
 			return blob.Hash{}, err
 		}
-		if entry.GetRound() != nil {
-			records++
+		if record := entry.GetRound(); record != nil {
+			next = record.GetRound() + 1
 		}
-		place = fmt.Sprint("at round ", records)
+		place = fmt.Sprint("at round ", next)
 	}
 }
 
 // An outline summarises a transcript. A replay gets it from a first pass over the file, before anything is recomputed.
 type outline struct {
 	start       *assayv1.JobStart
+	spec        *assayv1.JobSpec // the spec in start
 	outcome     *assayv1.Outcome // nil if the job had not ended
-	records     int              // the number of round records, including that of the final evaluation
-	modelHash   []byte           // the hash of the weights after the last round
-	losses      []float32        // the training loss of each round
+	rounds      int              // the rounds that were trained, with those of an extension's parent
+	evaluations int              // the number of round records that belong to the final evaluation
+	modelHash   []byte           // the hash of the weights in the last round record
+	losses      []float32        // the training loss of each round in the transcript
 	checkpoints []checkpoint
 	head        blob.Hash // the transcript's last link
 }
 
 type checkpoint struct {
-	records int // the number of round records before the checkpoint
+	records int // the value of outline.records at the checkpoint
 	hash    blob.Hash
+}
+
+// records returns the number of round records so far, as if the transcript also had those of an extension's parent.
+func (o *outline) records() int { return o.rounds + o.evaluations }
+
+// add counts a round's record, and reports whether the record is in its place.
+func (o *outline) add(record *assayv1.RoundRecord) (inOrder bool) {
+	o.modelHash = record.GetModelHash()
+	if record.GetRound() == o.spec.GetRounds() {
+		o.evaluations++
+		return true
+	} else if o.evaluations > 0 || int(record.GetRound()) != o.rounds {
+		return false
+	}
+	o.rounds, o.losses = o.rounds+1, append(o.losses, record.GetLoss())
+	return true
 }
 
 // readOutline summarises the transcript file at path. It checks every link, and that the entries are in order.
@@ -61,28 +79,28 @@ func readOutline(path string) (o outline, err error) {
 		inOrder := o.outcome == nil && (o.start == nil) == (entry.GetStart() != nil)
 		switch kind := entry.GetKind().(type) {
 		case *assayv1.TranscriptEntry_Start:
-			o.start = kind.Start
-		case *assayv1.TranscriptEntry_Round:
-			inOrder = inOrder && int(kind.Round.GetRound()) == o.records
-			if inOrder {
-				o.records, o.modelHash = o.records+1, kind.Round.GetModelHash()
-				o.losses = append(o.losses, kind.Round.GetLoss())
+			o.start, o.spec = kind.Start, new(assayv1.JobSpec)
+			if err := proto.Unmarshal(o.start.GetSpec(), o.spec); err != nil {
+				return fmt.Errorf("the transcript %s has no readable job spec: %w", path, err)
 			}
+			o.rounds = int(o.spec.GetExtends().GetRound())
+		case *assayv1.TranscriptEntry_Round:
+			inOrder = inOrder && o.add(kind.Round)
 		case *assayv1.TranscriptEntry_Checkpoint:
 			hash, err := blob.HashFrom(kind.Checkpoint)
 			inOrder = inOrder && err == nil
-			o.checkpoints = append(o.checkpoints, checkpoint{records: o.records, hash: hash})
+			o.checkpoints = append(o.checkpoints, checkpoint{records: o.records(), hash: hash})
 		case *assayv1.TranscriptEntry_Outcome:
 			o.outcome = kind.Outcome
 		default:
 			inOrder = false
 		}
 		if !inOrder {
-			return fmt.Errorf("%s, at round %d: an entry is unknown, or out of its place", path, o.records)
+			return fmt.Errorf("%s, at round %d: an entry is unknown, or out of its place", path, o.records())
 		}
 		return nil
 	})
-	if err == nil && o.records == 0 {
+	if err == nil && len(o.losses) == 0 {
 		err = fmt.Errorf("the transcript %s records no round", path)
 	}
 	return o, err
@@ -93,7 +111,7 @@ type End struct {
 	JobID      string
 	Spec       *assayv1.JobSpec
 	Checkpoint blob.Hash // the hash of the last checkpoint
-	Losses     []float32 // the training loss of each round
+	Losses     []float32 // the training loss of each round, without those of an extension's parent
 }
 
 // ReadEnd reads the transcript of the downloaded job in dir. It checks the links, but recomputes nothing.
@@ -103,10 +121,9 @@ func ReadEnd(dir string) (*End, error) {
 	if err != nil {
 		return nil, err
 	}
-	end := &End{JobID: o.start.GetJobId(), Spec: new(assayv1.JobSpec), Losses: o.losses}
-	if len(o.checkpoints) == 0 || proto.Unmarshal(o.start.GetSpec(), end.Spec) != nil {
-		return nil, fmt.Errorf("the transcript %s lacks a readable job spec or a checkpoint", path)
+	if len(o.checkpoints) == 0 {
+		return nil, fmt.Errorf("the transcript %s lacks a checkpoint", path)
 	}
-	end.Checkpoint = o.checkpoints[len(o.checkpoints)-1].hash
-	return end, nil
+	last := o.checkpoints[len(o.checkpoints)-1]
+	return &End{JobID: o.start.GetJobId(), Spec: o.spec, Checkpoint: last.hash, Losses: o.losses}, nil
 }

@@ -54,6 +54,7 @@ type receiptChecker struct {
 	auditRate float64
 	key       *auditdraw.Key // the audit key, which is nil until the job has ended
 	succeeded bool
+	rounds    int // the rounds that were trained
 
 	tasks              map[string]int // the number of tasks seen so far, by worker id
 	signatures, audits int            // the numbers of signatures and audits checked so far
@@ -61,7 +62,7 @@ type receiptChecker struct {
 
 func newReceiptChecker(job *jobspec.Brief, spec *assayv1.JobSpec, o outline) (*receiptChecker, error) {
 	c := &receiptChecker{
-		job: job, cluster: o.start.GetClusterId(), auditRate: spec.GetAuditRate(),
+		job: job, rounds: o.rounds, cluster: o.start.GetClusterId(), auditRate: spec.GetAuditRate(),
 		succeeded: o.outcome.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED, tasks: map[string]int{},
 	}
 	if key := o.outcome.GetAuditKey(); o.outcome != nil {
@@ -97,7 +98,7 @@ func (c *receiptChecker) check(tasks []training.Task, model blob.Hash, records [
 	for i, task := range tasks {
 		id, worker := task.ID(c.job.Key, model), signer(records[i].GetReceipt())
 		err := errors.Join(c.checkSignatures(id, records[i]), c.checkDraw(task, id, records[i]))
-		inLastRound := task.Round == c.job.Rounds-1 && task.Split == dataset.Train
+		inLastRound := task.Round == c.rounds-1 && task.Split == dataset.Train
 		if err == nil && c.succeeded && c.auditRate > 0 && inLastRound && !refereed[worker] {
 			err = fmt.Errorf("the last task of worker %s was not recomputed by the leader's referee", worker)
 		}
@@ -139,6 +140,8 @@ func (c *receiptChecker) checkDraw(task training.Task, id blob.Hash, record *ass
 	switch {
 	case !(rate >= least):
 		return fmt.Errorf("the task's audit rate is %g, and had to be at least %g", rate, least)
+	case c.auditRate > 0 && c.job.Decides(task) && !record.GetRefereed():
+		return errors.New("the task is part of a validation that decides the model, and no referee recomputed it")
 	case audited != (record.GetAuditCause() != assayv1.AuditCause_AUDIT_CAUSE_UNSPECIFIED):
 		return errors.New("the record of the task's audit lacks a cause, or a result")
 	case c.key == nil:

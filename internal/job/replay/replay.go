@@ -2,7 +2,6 @@ package replay
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +19,6 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
-	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -46,10 +44,12 @@ type Config struct {
 // A Report summarises what a replay has checked.
 type Report struct {
 	Start *assayv1.JobStart
+	// Parent is nil unless the job is an extension. The replay takes the parent's checkpoint as given.
+	Parent *assayv1.Parent
 	// Outcome is nil for a job that had not ended when it was downloaded. The audit key of such a job is still secret,
 	// so its audit draws are not checked.
 	Outcome                   *assayv1.Outcome
-	Rounds                    int       // the number of training rounds in the transcript
+	Rounds                    int       // the rounds that were trained, with those of an extension's parent
 	First, Last               int       // the first and last rounds that were recomputed
 	Signatures, Audits        int       // the numbers of signatures and audits that were checked
 	ModelHash, TranscriptHash blob.Hash // the hash of the final model, and the transcript's last link
@@ -90,11 +90,10 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	rounds := min(r.records, r.job.Rounds)
-	r.Last = min(r.Last, rounds-1)
+	r.First, r.Last = max(r.First, r.job.First), min(r.Last, r.rounds-1)
 	if r.First > r.Last {
-		return nil, usererr.Errorf("there is no round to recompute in that range; the job has rounds 0 to %d",
-			rounds-1)
+		return nil, usererr.Errorf("there is no round to recompute in that range; the job has rounds %d to %d",
+			r.job.First, r.rounds-1)
 	}
 	state, err := r.restore()
 	if err != nil {
@@ -109,8 +108,8 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 		err = r.checkOutcome()
 	}
 	return &Report{
-		Start: r.start, Outcome: r.outcome,
-		Rounds: rounds, First: first, Last: r.Last,
+		Start: r.start, Parent: r.spec.GetExtends(), Outcome: r.outcome,
+		Rounds: r.rounds, First: first, Last: r.Last,
 		Signatures: r.receipts.signatures, Audits: r.receipts.audits,
 		ModelHash: r.job.ModelHash(r.model), TranscriptHash: r.head,
 		Coverage: r.receipts.coverage(),
@@ -119,17 +118,17 @@ func Job(ctx context.Context, c Config) (_ *Report, err error) {
 
 // checkEntries makes the second pass over the transcript, in which it checks each round and checkpoint.
 func (r *replay) checkEntries(ctx context.Context) error {
-	seen := 0
+	seen := r.job.First
 	head, err := walk(r.path(TranscriptFile), func(entry *assayv1.TranscriptEntry) (err error) {
 		if record := entry.GetRound(); record != nil {
+			err = errors.Join(ctx.Err(), r.round(seen, record))
 			seen++
-			err = errors.Join(ctx.Err(), r.round(record))
 		} else if hash := entry.GetCheckpoint(); hash != nil && seen == r.done {
 			if !bytes.Equal(hash, blob.Sum(r.solo.State.Checkpoint()).Bytes()) {
 				err = errors.New("the checkpoint after this round does not hold the recomputed training state")
 			}
 		}
-		if err != nil && seen > r.job.Rounds {
+		if err != nil && seen > r.rounds {
 			return fmt.Errorf("the evaluation: %w", err)
 		} else if err != nil {
 			return fmt.Errorf("round %d: %w", seen-1, err)
@@ -151,19 +150,19 @@ func (r *replay) openJob(ctx context.Context) (dataset.Fetch, error) {
 	if err != nil {
 		return nil, err
 	}
-	var spec assayv1.JobSpec
-	if proto.Unmarshal(r.start.GetSpec(), &spec) != nil || !proto.Equal(&spec, file.Spec) {
+	spec := r.spec
+	if !proto.Equal(spec, file.Spec) {
 		return nil, fmt.Errorf("%s is not the job that the transcript records", r.path(SpecFile))
 	}
 	dataHash, err := blob.ParseHash(spec.GetDataset().GetHash())
 	if err != nil {
 		return nil, fmt.Errorf("%s: dataset.hash: %w", r.path(SpecFile), err)
 	}
-	sources, err := r.readPretrained(&spec)
+	sources, err := r.readPretrained(spec)
 	if err != nil {
 		return nil, err
 	}
-	sources = append(sources, jobinfo.ModelFiles(&spec)...)
+	sources = append(sources, jobinfo.ModelFiles(spec)...)
 	fetch, err := r.Data(dataHash, r.modelFiles)
 	if err != nil {
 		return nil, err
@@ -183,7 +182,7 @@ func (r *replay) openJob(ctx context.Context) (dataset.Fetch, error) {
 	if err := r.checkModel(ctx, spec.GetModel()); err != nil {
 		return nil, err
 	}
-	r.receipts, err = newReceiptChecker(r.job, &spec, r.outline)
+	r.receipts, err = newReceiptChecker(r.job, spec, r.outline)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.path(TranscriptFile), err)
 	}
@@ -225,13 +224,17 @@ func (r *replay) wrongModel(name string) error {
 }
 
 // restore returns the training state from which recomputing starts: the last downloaded checkpoint at or before round
-// r.First, or else the initial state. It also checks the hash of every downloaded checkpoint.
+// r.First, or else the job's first state. It also checks the hash of every downloaded checkpoint.
 func (r *replay) restore() (*training.State, error) {
-	state, err := r.job.Start(r.chunks)
+	fetch := r.chunks
+	if r.job.First > 0 {
+		fetch = Blobs(r.path(SourceDir))
+	}
+	state, err := r.job.Start(fetch)
 	if err != nil {
 		return nil, err
 	}
-	r.model = training.Hash(state.Weights)
+	r.model, r.done = training.Hash(state.Weights), state.Round
 	for _, c := range r.checkpoints {
 		data, err := Blobs(r.path(CheckpointDir))(c.hash)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -249,90 +252,4 @@ func (r *replay) restore() (*training.State, error) {
 		}
 	}
 	return state, nil
-}
-
-// round checks the receipts of one round, and recomputes the round if it is in the chosen range.
-func (r *replay) round(record *assayv1.RoundRecord) (err error) {
-	round := int(record.GetRound())
-	tasks := r.job.Round(round, int(record.GetExponent()))
-	if round >= r.job.Rounds {
-		tasks = r.job.Evaluation()
-		if round > r.job.Rounds || !bytes.Equal(record.GetModelHash(), r.model[:]) {
-			return errors.New("the model changes after the job's last round")
-		}
-	}
-	if err := r.receipts.check(tasks, r.model, record.GetTasks()); err != nil {
-		return err
-	}
-	if round == r.done && min(round, r.job.Rounds-1) <= r.Last {
-		if err := r.recompute(record); err != nil {
-			return err
-		}
-		r.done++
-		r.Progress(r.solo.State.Round, r.job.Rounds, float64(r.solo.State.Loss))
-	}
-	r.model, err = blob.HashFrom(record.GetModelHash())
-	return err
-}
-
-// recompute trains one round, or runs the final evaluation, and compares the results with the round's record.
-func (r *replay) recompute(record *assayv1.RoundRecord) (err error) {
-	state := r.solo.State
-	if state.Err() != nil || training.Hash(state.Weights) != r.model || state.Exponent != int(record.GetExponent()) {
-		return errors.New("the round's record does not follow from the training state before that round")
-	}
-	r.solo.Inspect = func(_ []training.Task, updates []training.Update) error {
-		for i, update := range updates {
-			receipt := record.GetTasks()[i].GetReceipt()
-			if what := wrongPart(r.job.Job, receipt, update, training.Hash(update)); what != "" {
-				accusation := fmt.Errorf("task %d: worker %s signed a wrong %s", i, signer(receipt), what)
-				return cmp.Or(corrected(r.job), accusation)
-			}
-		}
-		return nil
-	}
-	var kept []int
-	if state.Round == r.job.Rounds {
-		r.metrics, err = r.solo.Evaluate()
-	} else {
-		err = r.solo.Round()
-		kept = r.solo.Kept
-	}
-	switch {
-	case err != nil && !errors.As(err, &r.diverged):
-		return err
-	case !bytes.Equal(record.GetModelHash(), training.Hash(state.Weights).Bytes()):
-		return errors.New("the recomputed updates do not give the model that is recorded")
-	case record.GetLoss() != state.Loss:
-		return fmt.Errorf("the recomputed loss is %g, and %g is recorded", state.Loss, record.GetLoss())
-	case !slices.EqualFunc(kept, record.GetKept(), func(a int, b uint32) bool { return a == int(b) }):
-		return fmt.Errorf("the aggregation rule keeps the slots %v, and %v are recorded", kept, record.GetKept())
-	}
-	return nil
-}
-
-// checkOutcome checks that the outcome at the end of the transcript is the one that the rounds lead to.
-func (r *replay) checkOutcome() error {
-	o, whole := r.outcome, r.done == r.records
-	earned := quality.Succeeded(r.job.Job, r.metrics)
-	earned.AuditKey = o.GetAuditKey()
-	var sound bool
-	switch o.GetState() {
-	case assayv1.JobState_JOB_STATE_SUCCEEDED:
-		sound = r.records > r.job.Rounds && (!whole || r.diverged == nil && proto.Equal(o, earned))
-	case assayv1.JobState_JOB_STATE_FAILED:
-		sound = !whole || r.diverged != nil
-	case assayv1.JobState_JOB_STATE_CANCELLED:
-		sound = true
-	default:
-		// The evaluation is sealed together with the outcome. A job may pause just before it, with every round sealed.
-		sound = o == nil && r.records <= r.job.Rounds
-		if o == nil && !sound {
-			return fmt.Errorf("%s is cut off before the job's outcome", r.path(TranscriptFile))
-		}
-	}
-	if !sound {
-		return fmt.Errorf("%s: the outcome or its metrics are not what the rounds lead to", r.path(TranscriptFile))
-	}
-	return nil
 }

@@ -100,6 +100,11 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 			return err
 		}
 	}
+	if job.First > 0 {
+		if err := d.saveBlob(ctx, cluster, job.Parent, dir, replay.SourceDir); err != nil {
+			return err
+		}
+	}
 	transcript := func(w io.Writer) error { return copyBlobs(reply.GetTranscript(), fetch, w) }
 	if err := disk.WriteStream(dir.Path(replay.TranscriptFile), 0o644, transcript); err != nil {
 		return err
@@ -120,16 +125,21 @@ func (d Options) saveCheckpoints(ctx context.Context, cluster *client.Cluster, r
 		return err
 	}
 	for _, hash := range hashes {
-		err := cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
-			return dir.KeepStream(replay.CheckpointDir, hash, rundir.Dir(d.Out), func(w io.Writer) error {
-				return client.CopyBlob(ctx, conn, hash, "", w)
-			})
-		})
-		if err != nil {
+		if err := d.saveBlob(ctx, cluster, hash, dir, replay.CheckpointDir); err != nil {
 			return mayBeDropped(err)
 		}
 	}
 	return nil
+}
+
+// saveBlob streams a blob into a folder of dir, unless an earlier download has left it.
+func (d Options) saveBlob(ctx context.Context, cluster *client.Cluster, hash blob.Hash, dir rundir.Dir, folder string,
+) error {
+	return cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
+		return dir.KeepStream(folder, hash, rundir.Dir(d.Out), func(w io.Writer) error {
+			return client.CopyBlob(ctx, conn, hash, "", w)
+		})
+	})
 }
 
 // mayBeDropped adds advice to the failure to fetch one of a job's blobs.

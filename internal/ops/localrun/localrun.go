@@ -48,6 +48,7 @@ func Train(ctx context.Context, c Config) (*assayv1.Job, error) {
 	if err := c.Files.RequireData(ctx, c.Spec.GetDataset()); err != nil {
 		return nil, err
 	}
+	c.Spec.Extends = nil // Training from round 0 gives an extension's model too.
 	if c.Resume {
 		keepDefaults(c.Dir, c.Spec)
 	}
@@ -111,7 +112,7 @@ func (c Config) compute(
 		result.TokensPerSecond = roundsPerSecond * job.TokensPerRound()
 		result.Tokens = uint64(float64(state.Round) * job.TokensPerRound())
 	}
-	for err == nil && state.Round < job.Rounds && ctx.Err() == nil {
+	for err == nil && job.Trains(state) && ctx.Err() == nil {
 		err = solo.Round()
 		if err == nil {
 			err = journal.record(state, job.Validates(state.Round-1))
@@ -133,7 +134,7 @@ func (c Config) compute(
 	if err := journal.save(state); err != nil {
 		return err
 	}
-	if state.Round < job.Rounds {
+	if job.Trains(state) {
 		result.State = assayv1.JobState_JOB_STATE_CANCELLED
 		result.Reason = "interrupted; run it again with --resume to go on"
 		return nil
@@ -146,7 +147,7 @@ func (c Config) compute(
 	if base := c.Files.Pretrained; base != nil && job.Model.Pretrained != nil {
 		spec.GetModel().GetPretrained().Source = &base.Folder // An adapter names its base by this path.
 	}
-	return errors.Join(c.Dir.WriteResult(job, spec, state.Weights, c.Files.Fetch), journal.events.Flush())
+	return errors.Join(c.Dir.WriteResult(job, spec, solo.Result.Weights, c.Files.Fetch), journal.events.Flush())
 }
 
 // showProgress tells the user about the round that has just ended.
@@ -189,9 +190,15 @@ func showState(result *assayv1.Job, job *training.Job, state *training.State) {
 // evaluate measures the finished model on the validation and test rows, and records the job's success in result.
 func evaluate(solo *training.Solo, job *training.Job, result *assayv1.Job) error {
 	m, err := solo.Evaluate()
-	if err == nil {
-		jobinfo.ShowOutcome(result, quality.Succeeded(job, m))
-		result.Tasks += uint64(len(job.Evaluation()))
+	if err != nil {
+		return err
 	}
-	return err
+	jobinfo.ShowOutcome(result, quality.Succeeded(job, m))
+	tasks := job.Evaluation()
+	if kept := solo.Result; job.KeepBest {
+		result.KeptRound, result.ModelHash = uint32(kept.Round), job.ModelHash(training.Hash(kept.Weights)).String()
+		tasks = append(job.LastValidation(solo.State.Round), job.Test()...)
+	}
+	result.Tasks += uint64(len(tasks))
+	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
+	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -83,12 +83,12 @@ func keepsItsModel(d rundir.Dir, job *training.Job, s *training.State) bool {
 	if job.Model.Pretrained != nil {
 		saved, err := modelfolder.ReadTrained(string(d), job.Model.Pretrained)
 		return errors.Is(err, fs.ErrNotExist) ||
-			err == nil && s.Round == job.Rounds && training.Hash(saved) == training.Hash(s.Weights)
+			err == nil && !job.Trains(s) && training.Hash(saved) == training.Hash(s.Weights)
 	}
 	same := func(name string, encode func([]float32) []byte) bool {
 		file, err := os.ReadFile(d.Path(name))
 		return errors.Is(err, fs.ErrNotExist) ||
-			err == nil && s.Round == job.Rounds && bytes.Equal(file, encode(s.Weights))
+			err == nil && !job.Trains(s) && bytes.Equal(file, encode(s.Weights))
 	}
 	return same(replay.ModelFile, job.Model.Safetensors) && same(replay.ONNXFile, job.Model.ONNX)
 }
@@ -120,7 +120,12 @@ func checkSameJob(d rundir.Dir, earlier, spec *assayv1.JobSpec) error {
 		// These fields decide whether a job is accepted, and not what it computes.
 		was.Revision, was.AcceptFolded, was.Parameters = is.Revision, is.AcceptFolded, is.GetParameters()
 	}
-	if field := jobspec.FirstDifference(earlier, spec); field != "" {
+	field := jobspec.FirstDifference(earlier, spec)
+	// The default warm-up of a pretrained model depends on the rounds too.
+	if err := jobspec.CheckLength(earlier, spec.GetRounds()); err != nil && (field == "rounds" || field == "schedule") {
+		return err
+	}
+	if field != "" {
 		return fmt.Errorf("the earlier run is of a job that differs in %s, as %s shows", field, d.Path(replay.SpecFile))
 	}
 	return nil
@@ -147,8 +152,15 @@ func readCheckpoint(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*st
 	}
 	// The metrics may run ahead of the checkpoint, and those rounds will come again.
 	metrics, _ := os.ReadFile(d.Path(rundir.MetricsFile)) // a run can go on without them
-	lines := slices.Collect(bytes.Lines(metrics))
-	return &startingPoint{state: state, metrics: lines[min(len(lines), 1):min(len(lines), 1+state.Round)]}, nil
+	from := &startingPoint{state: state}
+	for line := range bytes.Lines(metrics) {
+		first, _, _ := bytes.Cut(line, []byte(","))
+		round, err := strconv.Atoi(string(first))
+		if err == nil && round <= state.Round && bytes.HasSuffix(line, []byte("\n")) {
+			from.metrics = append(from.metrics, line)
+		}
+	}
+	return from, nil
 }
 
 // readDownload returns the starting point at the end of the downloaded job in d.
@@ -172,8 +184,8 @@ func readDownload(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*star
 		return nil, err
 	}
 	from := &startingPoint{state: state}
-	for round, loss := range end.Losses[:min(state.Round, len(end.Losses))] {
-		from.metrics = append(from.metrics, metricsLine(round+1, loss, ","))
+	for i, loss := range end.Losses {
+		from.metrics = append(from.metrics, metricsLine(int(end.Spec.GetExtends().GetRound())+i+1, loss, ","))
 	}
 	return from, nil
 }

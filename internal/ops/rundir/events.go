@@ -1,6 +1,7 @@
 package rundir
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/assay/assay/internal/job/quality"
@@ -30,6 +31,6 @@ func FinalEvents(at time.Time, job *assayv1.Job) []byte {
 	if job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED {
 		return nil
 	}
-	scores, step := quality.ScoresOf(job), int(job.GetRounds())
+	scores, step := quality.ScoresOf(job), int(cmp.Or(job.GetKeptRound(), job.GetRound()))
 	return append(ScoreEvents(at, "validation", step, scores.Validation), ScoreEvents(at, "test", step, scores.Test)...)
 }

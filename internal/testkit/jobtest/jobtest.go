@@ -124,7 +124,7 @@ func Try(t testing.TB, text string) (*Job, error) {
 // Cost returns the number of arithmetic operations needed to compute each of the job's tasks once.
 func (j *Job) Cost() (total uint64) {
 	tasks := j.Evaluation()
-	for round := range j.Rounds {
+	for round := j.First; round < j.Rounds; round++ {
 		tasks = append(tasks, j.Round(round, 0)...)
 	}
 	for _, task := range tasks {
@@ -148,8 +148,9 @@ func CPU(t testing.TB) training.Machine { return training.CPU(Engine(t)) }
 type Result struct {
 	*training.State
 	training.Metrics
-	// Hash is the model hash of the final weights.
-	Hash string
+	// Hash is the model hash of the job's result. KeptRound is 0 unless the job keeps its best model.
+	Hash      string
+	KeptRound int
 	// Diverged is the error that stopped training, or nil if the job succeeded.
 	Diverged error
 }
@@ -166,12 +167,16 @@ func (j *Job) Train(t testing.TB) Result {
 func (j *Job) Finish(s *training.State, m training.Machine) Result {
 	solo, r := j.NewSolo(s, m, j.Fetch), Result{State: s}
 	defer solo.Close()
-	for s.Round < j.Rounds && r.Diverged == nil {
+	for j.Trains(s) && r.Diverged == nil {
 		r.Diverged = solo.Round()
 	}
 	if r.Diverged == nil {
 		r.Metrics, r.Diverged = solo.Evaluate()
 	}
-	r.Hash = j.ModelHash(training.Hash(s.Weights)).String()
+	weights := s.Weights
+	if j.KeepBest && r.Diverged == nil {
+		weights, r.KeptRound = solo.Result.Weights, solo.Result.Round
+	}
+	r.Hash = j.ModelHash(training.Hash(weights)).String()
 	return r
 }

@@ -23,6 +23,7 @@ func Ended(job *assayv1.Job) bool {
 // validation.
 func ShowOutcome(job *assayv1.Job, o *assayv1.Outcome) {
 	job.State, job.Reason = o.GetState(), o.GetReason()
+	job.KeptRound = o.GetKeptRound()
 	if o.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
 		job.ValidationLoss, job.ValidationAccuracy = o.GetValidationLoss(), o.GetValidationAccuracy()
 		job.TestLoss, job.TestAccuracy, job.Confusion = o.GetTestLoss(), o.GetTestAccuracy(), o.GetConfusion()
@@ -39,6 +40,15 @@ func ModelFiles(spec *assayv1.JobSpec) (hashes []blob.Hash) {
 		}
 	}
 	return hashes
+}
+
+// FirstRound returns how many rounds a job has behind it when it starts, which is 0 unless the job is an extension.
+func FirstRound(job *assayv1.Job) uint32 { return job.GetSpec().GetExtends().GetRound() }
+
+// ParentCheckpoint returns the hash of the checkpoint from which an extension starts, or false for any other job.
+func ParentCheckpoint(spec *assayv1.JobSpec) (blob.Hash, bool) {
+	hash, err := blob.ParseHash(spec.GetExtends().GetCheckpoint())
+	return hash, err == nil
 }
 
 // PretrainedIndex returns the hash of the index of a spec's pretrained model, or of its ONNX model's base. It reports

@@ -101,8 +101,11 @@ type Job struct {
 	Rounds uint32 `protobuf:"varint,8,opt,name=rounds,proto3" json:"rounds,omitempty"`
 	// How many of the job's rounds are sealed, so that a failover cannot undo them.
 	SealedRound uint32 `protobuf:"varint,9,opt,name=sealed_round,json=sealedRound,proto3" json:"sealed_round,omitempty"`
-	// The BLAKE3 hash of the model's weights after the completed rounds, in hexadecimal.
+	// The BLAKE3 hash of the model's weights after the completed rounds, or after kept_round, in hexadecimal.
 	ModelHash string `protobuf:"bytes,10,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
+	// How many rounds the kept model had been trained for, in a job that keeps its best model. The model hash and the
+	// validation and test scores are then that model's. The field is 0 until the job has been evaluated.
+	KeptRound uint32 `protobuf:"varint,85,opt,name=kept_round,json=keptRound,proto3" json:"kept_round,omitempty"`
 	// The job's training loss. Like every loss, it is in the labels' own units, and means nothing if unmeasured lists it.
 	TrainLoss float64 `protobuf:"fixed64,11,opt,name=train_loss,json=trainLoss,proto3" json:"train_loss,omitempty"`
 	// The loss of the job's latest validation.
@@ -275,6 +278,13 @@ func (x *Job) GetModelHash() string {
 		return x.ModelHash
 	}
 	return ""
+}
+
+func (x *Job) GetKeptRound() uint32 {
+	if x != nil {
+		return x.KeptRound
+	}
+	return 0
 }
 
 func (x *Job) GetTrainLoss() float64 {
@@ -776,7 +786,9 @@ type SubmitJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *JobSpec               `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
 	// Any text that is unique to this request. A request that is sent again with the same id gives the same job.
-	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The job to go on from, in place of a spec.
+	Extension     *Extension `protobuf:"bytes,20,opt,name=extension,proto3" json:"extension,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -825,6 +837,88 @@ func (x *SubmitJobRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *SubmitJobRequest) GetExtension() *Extension {
+	if x != nil {
+		return x.Extension
+	}
+	return nil
+}
+
+// An Extension describes a new job that starts from the last checkpoint of a job that has succeeded or been cancelled.
+// It has that parent's settings, pays only for its own rounds, and gives the model of a job that was so long from the
+// start. A parent whose schedule depends on its length gives InvalidArgument.
+type Extension struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the parent.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The new job's rounds in all, including those of the parent.
+	Rounds uint32 `protobuf:"varint,2,opt,name=rounds,proto3" json:"rounds,omitempty"`
+	// The new job's JobSpec.budget.
+	Budget *string `protobuf:"bytes,3,opt,name=budget,proto3,oneof" json:"budget,omitempty"`
+	// Whether to go on from a parent that has suspect_tasks.
+	AcceptSuspectTasks bool `protobuf:"varint,4,opt,name=accept_suspect_tasks,json=acceptSuspectTasks,proto3" json:"accept_suspect_tasks,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *Extension) Reset() {
+	*x = Extension{}
+	mi := &file_assay_v1_job_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Extension) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Extension) ProtoMessage() {}
+
+func (x *Extension) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_job_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Extension.ProtoReflect.Descriptor instead.
+func (*Extension) Descriptor() ([]byte, []int) {
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Extension) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Extension) GetRounds() uint32 {
+	if x != nil {
+		return x.Rounds
+	}
+	return 0
+}
+
+func (x *Extension) GetBudget() string {
+	if x != nil && x.Budget != nil {
+		return *x.Budget
+	}
+	return ""
+}
+
+func (x *Extension) GetAcceptSuspectTasks() bool {
+	if x != nil {
+		return x.AcceptSuspectTasks
+	}
+	return false
+}
+
 type SubmitJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
@@ -834,7 +928,7 @@ type SubmitJobResponse struct {
 
 func (x *SubmitJobResponse) Reset() {
 	*x = SubmitJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +940,7 @@ func (x *SubmitJobResponse) String() string {
 func (*SubmitJobResponse) ProtoMessage() {}
 
 func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[6]
+	mi := &file_assay_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +953,7 @@ func (x *SubmitJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitJobResponse.ProtoReflect.Descriptor instead.
 func (*SubmitJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SubmitJobResponse) GetJob() *Job {
@@ -870,15 +964,17 @@ func (x *SubmitJobResponse) GetJob() *Job {
 }
 
 type QuoteJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Spec          *JobSpec               `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Spec  *JobSpec               `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The job to go on from, in place of a spec.
+	Extension     *Extension `protobuf:"bytes,20,opt,name=extension,proto3" json:"extension,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QuoteJobRequest) Reset() {
 	*x = QuoteJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +986,7 @@ func (x *QuoteJobRequest) String() string {
 func (*QuoteJobRequest) ProtoMessage() {}
 
 func (x *QuoteJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[7]
+	mi := &file_assay_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,12 +999,19 @@ func (x *QuoteJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteJobRequest.ProtoReflect.Descriptor instead.
 func (*QuoteJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *QuoteJobRequest) GetSpec() *JobSpec {
 	if x != nil {
 		return x.Spec
+	}
+	return nil
+}
+
+func (x *QuoteJobRequest) GetExtension() *Extension {
+	if x != nil {
+		return x.Extension
 	}
 	return nil
 }
@@ -940,7 +1043,7 @@ type QuoteJobResponse struct {
 
 func (x *QuoteJobResponse) Reset() {
 	*x = QuoteJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1055,7 @@ func (x *QuoteJobResponse) String() string {
 func (*QuoteJobResponse) ProtoMessage() {}
 
 func (x *QuoteJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[8]
+	mi := &file_assay_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1068,7 @@ func (x *QuoteJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuoteJobResponse.ProtoReflect.Descriptor instead.
 func (*QuoteJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *QuoteJobResponse) GetWork() uint64 {
@@ -1051,7 +1154,7 @@ type TopUpJobRequest struct {
 
 func (x *TopUpJobRequest) Reset() {
 	*x = TopUpJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1166,7 @@ func (x *TopUpJobRequest) String() string {
 func (*TopUpJobRequest) ProtoMessage() {}
 
 func (x *TopUpJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[9]
+	mi := &file_assay_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1179,7 @@ func (x *TopUpJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUpJobRequest.ProtoReflect.Descriptor instead.
 func (*TopUpJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TopUpJobRequest) GetId() string {
@@ -1109,7 +1212,7 @@ type TopUpJobResponse struct {
 
 func (x *TopUpJobResponse) Reset() {
 	*x = TopUpJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1224,7 @@ func (x *TopUpJobResponse) String() string {
 func (*TopUpJobResponse) ProtoMessage() {}
 
 func (x *TopUpJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[10]
+	mi := &file_assay_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1237,7 @@ func (x *TopUpJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUpJobResponse.ProtoReflect.Descriptor instead.
 func (*TopUpJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TopUpJobResponse) GetJob() *Job {
@@ -1153,7 +1256,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1268,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[11]
+	mi := &file_assay_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1281,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetJobRequest) GetId() string {
@@ -1197,7 +1300,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1312,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[12]
+	mi := &file_assay_v1_job_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1325,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -1244,7 +1347,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1256,7 +1359,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[13]
+	mi := &file_assay_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1269,7 +1372,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListJobsRequest) GetPageSize() uint32 {
@@ -1297,7 +1400,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1412,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[14]
+	mi := &file_assay_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1425,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -1348,7 +1451,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1360,7 +1463,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[15]
+	mi := &file_assay_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1373,7 +1476,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchJobRequest) GetId() string {
@@ -1392,7 +1495,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[16]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1507,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[16]
+	mi := &file_assay_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1417,7 +1520,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchJobResponse) GetJob() *Job {
@@ -1438,7 +1541,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[17]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1553,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[17]
+	mi := &file_assay_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1566,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{17}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CancelJobRequest) GetId() string {
@@ -1489,7 +1592,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[18]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1604,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[18]
+	mi := &file_assay_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1617,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{18}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -1535,7 +1638,7 @@ type RemoveJobRequest struct {
 
 func (x *RemoveJobRequest) Reset() {
 	*x = RemoveJobRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[19]
+	mi := &file_assay_v1_job_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1650,7 @@ func (x *RemoveJobRequest) String() string {
 func (*RemoveJobRequest) ProtoMessage() {}
 
 func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[19]
+	mi := &file_assay_v1_job_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1663,7 @@ func (x *RemoveJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{19}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RemoveJobRequest) GetId() string {
@@ -1585,7 +1688,7 @@ type RemoveJobResponse struct {
 
 func (x *RemoveJobResponse) Reset() {
 	*x = RemoveJobResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[20]
+	mi := &file_assay_v1_job_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1597,7 +1700,7 @@ func (x *RemoveJobResponse) String() string {
 func (*RemoveJobResponse) ProtoMessage() {}
 
 func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[20]
+	mi := &file_assay_v1_job_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1610,7 +1713,7 @@ func (x *RemoveJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{20}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{21}
 }
 
 type DownloadModelRequest struct {
@@ -1622,7 +1725,7 @@ type DownloadModelRequest struct {
 
 func (x *DownloadModelRequest) Reset() {
 	*x = DownloadModelRequest{}
-	mi := &file_assay_v1_job_proto_msgTypes[21]
+	mi := &file_assay_v1_job_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1737,7 @@ func (x *DownloadModelRequest) String() string {
 func (*DownloadModelRequest) ProtoMessage() {}
 
 func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[21]
+	mi := &file_assay_v1_job_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1750,7 @@ func (x *DownloadModelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelRequest.ProtoReflect.Descriptor instead.
 func (*DownloadModelRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{21}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DownloadModelRequest) GetId() string {
@@ -1673,7 +1776,7 @@ type DownloadModelResponse struct {
 
 func (x *DownloadModelResponse) Reset() {
 	*x = DownloadModelResponse{}
-	mi := &file_assay_v1_job_proto_msgTypes[22]
+	mi := &file_assay_v1_job_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +1788,7 @@ func (x *DownloadModelResponse) String() string {
 func (*DownloadModelResponse) ProtoMessage() {}
 
 func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_job_proto_msgTypes[22]
+	mi := &file_assay_v1_job_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +1801,7 @@ func (x *DownloadModelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadModelResponse.ProtoReflect.Descriptor instead.
 func (*DownloadModelResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_job_proto_rawDescGZIP(), []int{22}
+	return file_assay_v1_job_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DownloadModelResponse) GetData() []byte {
@@ -1733,7 +1836,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe9\v\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x88\f\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -1748,6 +1851,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"model_hash\x18\n" +
 	" \x01(\tR\tmodelHash\x12\x1d\n" +
+	"\n" +
+	"kept_round\x18U \x01(\rR\tkeptRound\x12\x1d\n" +
 	"\n" +
 	"train_loss\x18\v \x01(\x01R\ttrainLoss\x12'\n" +
 	"\x0fvalidation_loss\x18\f \x01(\x01R\x0evalidationLoss\x12/\n" +
@@ -1811,15 +1916,23 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x0e_test_accuracy\"C\n" +
 	"\x0fConfusionMatrix\x12\x18\n" +
 	"\aclasses\x18\x01 \x03(\tR\aclasses\x12\x16\n" +
-	"\x06counts\x18\x02 \x03(\rR\x06counts\"X\n" +
+	"\x06counts\x18\x02 \x03(\rR\x06counts\"\x8b\x01\n" +
 	"\x10SubmitJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"4\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x121\n" +
+	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\x8d\x01\n" +
+	"\tExtension\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06rounds\x18\x02 \x01(\rR\x06rounds\x12\x1b\n" +
+	"\x06budget\x18\x03 \x01(\tH\x00R\x06budget\x88\x01\x01\x120\n" +
+	"\x14accept_suspect_tasks\x18\x04 \x01(\bR\x12acceptSuspectTasksB\t\n" +
+	"\a_budget\"4\n" +
 	"\x11SubmitJobResponse\x12\x1f\n" +
-	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"8\n" +
+	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"k\n" +
 	"\x0fQuoteJobRequest\x12%\n" +
-	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\"\x8d\x02\n" +
+	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x121\n" +
+	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\x8d\x02\n" +
 	"\x10QuoteJobResponse\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\x04R\x04work\x12\x16\n" +
 	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x10\n" +
@@ -1911,7 +2024,7 @@ func file_assay_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_assay_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_assay_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_assay_v1_job_proto_goTypes = []any{
 	(JobState)(0),                 // 0: assay.v1.JobState
 	(*Job)(nil),                   // 1: assay.v1.Job
@@ -1920,76 +2033,79 @@ var file_assay_v1_job_proto_goTypes = []any{
 	(*Baseline)(nil),              // 4: assay.v1.Baseline
 	(*ConfusionMatrix)(nil),       // 5: assay.v1.ConfusionMatrix
 	(*SubmitJobRequest)(nil),      // 6: assay.v1.SubmitJobRequest
-	(*SubmitJobResponse)(nil),     // 7: assay.v1.SubmitJobResponse
-	(*QuoteJobRequest)(nil),       // 8: assay.v1.QuoteJobRequest
-	(*QuoteJobResponse)(nil),      // 9: assay.v1.QuoteJobResponse
-	(*TopUpJobRequest)(nil),       // 10: assay.v1.TopUpJobRequest
-	(*TopUpJobResponse)(nil),      // 11: assay.v1.TopUpJobResponse
-	(*GetJobRequest)(nil),         // 12: assay.v1.GetJobRequest
-	(*GetJobResponse)(nil),        // 13: assay.v1.GetJobResponse
-	(*ListJobsRequest)(nil),       // 14: assay.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),      // 15: assay.v1.ListJobsResponse
-	(*WatchJobRequest)(nil),       // 16: assay.v1.WatchJobRequest
-	(*WatchJobResponse)(nil),      // 17: assay.v1.WatchJobResponse
-	(*CancelJobRequest)(nil),      // 18: assay.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),     // 19: assay.v1.CancelJobResponse
-	(*RemoveJobRequest)(nil),      // 20: assay.v1.RemoveJobRequest
-	(*RemoveJobResponse)(nil),     // 21: assay.v1.RemoveJobResponse
-	(*DownloadModelRequest)(nil),  // 22: assay.v1.DownloadModelRequest
-	(*DownloadModelResponse)(nil), // 23: assay.v1.DownloadModelResponse
-	(*JobSpec)(nil),               // 24: assay.v1.JobSpec
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*GetJobHistoryRequest)(nil),  // 26: assay.v1.GetJobHistoryRequest
-	(*ListRoundsRequest)(nil),     // 27: assay.v1.ListRoundsRequest
-	(*GetJobHistoryResponse)(nil), // 28: assay.v1.GetJobHistoryResponse
-	(*ListRoundsResponse)(nil),    // 29: assay.v1.ListRoundsResponse
+	(*Extension)(nil),             // 7: assay.v1.Extension
+	(*SubmitJobResponse)(nil),     // 8: assay.v1.SubmitJobResponse
+	(*QuoteJobRequest)(nil),       // 9: assay.v1.QuoteJobRequest
+	(*QuoteJobResponse)(nil),      // 10: assay.v1.QuoteJobResponse
+	(*TopUpJobRequest)(nil),       // 11: assay.v1.TopUpJobRequest
+	(*TopUpJobResponse)(nil),      // 12: assay.v1.TopUpJobResponse
+	(*GetJobRequest)(nil),         // 13: assay.v1.GetJobRequest
+	(*GetJobResponse)(nil),        // 14: assay.v1.GetJobResponse
+	(*ListJobsRequest)(nil),       // 15: assay.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),      // 16: assay.v1.ListJobsResponse
+	(*WatchJobRequest)(nil),       // 17: assay.v1.WatchJobRequest
+	(*WatchJobResponse)(nil),      // 18: assay.v1.WatchJobResponse
+	(*CancelJobRequest)(nil),      // 19: assay.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),     // 20: assay.v1.CancelJobResponse
+	(*RemoveJobRequest)(nil),      // 21: assay.v1.RemoveJobRequest
+	(*RemoveJobResponse)(nil),     // 22: assay.v1.RemoveJobResponse
+	(*DownloadModelRequest)(nil),  // 23: assay.v1.DownloadModelRequest
+	(*DownloadModelResponse)(nil), // 24: assay.v1.DownloadModelResponse
+	(*JobSpec)(nil),               // 25: assay.v1.JobSpec
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*GetJobHistoryRequest)(nil),  // 27: assay.v1.GetJobHistoryRequest
+	(*ListRoundsRequest)(nil),     // 28: assay.v1.ListRoundsRequest
+	(*GetJobHistoryResponse)(nil), // 29: assay.v1.GetJobHistoryResponse
+	(*ListRoundsResponse)(nil),    // 30: assay.v1.ListRoundsResponse
 }
 var file_assay_v1_job_proto_depIdxs = []int32{
-	24, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
-	25, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	25, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	25, // 0: assay.v1.Job.spec:type_name -> assay.v1.JobSpec
+	26, // 1: assay.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	26, // 2: assay.v1.Job.end_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: assay.v1.Job.state:type_name -> assay.v1.JobState
 	5,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
-	25, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
+	26, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
 	4,  // 6: assay.v1.Job.baseline:type_name -> assay.v1.Baseline
 	2,  // 7: assay.v1.Job.coverage:type_name -> assay.v1.Coverage
 	3,  // 8: assay.v1.Coverage.escape_chances:type_name -> assay.v1.EscapeChance
-	24, // 9: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 10: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
-	24, // 11: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
-	1,  // 12: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
-	1,  // 13: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
-	1,  // 14: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
-	1,  // 15: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
-	1,  // 16: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
-	1,  // 17: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
-	6,  // 18: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
-	8,  // 19: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
-	10, // 20: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
-	12, // 21: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
-	14, // 22: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
-	16, // 23: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	26, // 24: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
-	27, // 25: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
-	18, // 26: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	20, // 27: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
-	22, // 28: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	7,  // 29: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	9,  // 30: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
-	11, // 31: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
-	13, // 32: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	15, // 33: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	17, // 34: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	28, // 35: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
-	29, // 36: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
-	19, // 37: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	21, // 38: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
-	23, // 39: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	29, // [29:40] is the sub-list for method output_type
-	18, // [18:29] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	25, // 9: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
+	7,  // 10: assay.v1.SubmitJobRequest.extension:type_name -> assay.v1.Extension
+	1,  // 11: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
+	25, // 12: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
+	7,  // 13: assay.v1.QuoteJobRequest.extension:type_name -> assay.v1.Extension
+	1,  // 14: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
+	1,  // 15: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
+	1,  // 16: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
+	1,  // 17: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
+	1,  // 18: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
+	1,  // 19: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
+	6,  // 20: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
+	9,  // 21: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
+	11, // 22: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
+	13, // 23: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
+	15, // 24: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
+	17, // 25: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
+	27, // 26: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
+	28, // 27: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
+	19, // 28: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	21, // 29: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	23, // 30: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	8,  // 31: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	10, // 32: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
+	12, // 33: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
+	14, // 34: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	16, // 35: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	18, // 36: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	29, // 37: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
+	30, // 38: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
+	20, // 39: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	22, // 40: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	24, // 41: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	31, // [31:42] is the sub-list for method output_type
+	20, // [20:31] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_job_proto_init() }
@@ -2000,13 +2116,14 @@ func file_assay_v1_job_proto_init() {
 	file_assay_v1_history_proto_init()
 	file_assay_v1_spec_proto_init()
 	file_assay_v1_job_proto_msgTypes[3].OneofWrappers = []any{}
+	file_assay_v1_job_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_job_proto_rawDesc), len(file_assay_v1_job_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

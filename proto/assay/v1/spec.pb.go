@@ -79,7 +79,19 @@ type JobSpec struct {
 	BucketSize *uint32 `protobuf:"varint,23,opt,name=bucket_size,json=bucketSize,proto3,oneof" json:"bucket_size,omitempty"`
 	// Which peers may see the job's data and model: "invited" or "anyone". The default is "anyone" if the dataset and the
 	// model are both built in, and otherwise "invited". The cluster fills the field in at submission.
-	Workers       *string `protobuf:"bytes,40,opt,name=workers,proto3,oneof" json:"workers,omitempty"`
+	Workers *string `protobuf:"bytes,40,opt,name=workers,proto3,oneof" json:"workers,omitempty"`
+	// Which model is the job's result: "last", or "best" for the one with the least validation loss. The default is
+	// "best" in a job with patience, and otherwise "last".
+	Keep *string `protobuf:"bytes,50,opt,name=keep,proto3,oneof" json:"keep,omitempty"`
+	// Training ends after so many validations in a row that do not lower the least validation loss. The default is 0,
+	// which never ends a job early.
+	Patience *uint32 `protobuf:"varint,51,opt,name=patience,proto3,oneof" json:"patience,omitempty"`
+	// The standard deviation of seeded Gaussian noise that is added to each value of each slot's update, ahead of the
+	// encoding and the aggregation rule. The noise gives no privacy, since its seed is known. The default is 0.
+	SlotNoise *float64 `protobuf:"fixed64,52,opt,name=slot_noise,json=slotNoise,proto3,oneof" json:"slot_noise,omitempty"`
+	// The job that this job extends. The cluster fills the field in for an Extension. A job file's own value is dropped,
+	// since training from round 0 gives the same model.
+	Extends       *Parent `protobuf:"bytes,53,opt,name=extends,proto3" json:"extends,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +305,34 @@ func (x *JobSpec) GetWorkers() string {
 	return ""
 }
 
+func (x *JobSpec) GetKeep() string {
+	if x != nil && x.Keep != nil {
+		return *x.Keep
+	}
+	return ""
+}
+
+func (x *JobSpec) GetPatience() uint32 {
+	if x != nil && x.Patience != nil {
+		return *x.Patience
+	}
+	return 0
+}
+
+func (x *JobSpec) GetSlotNoise() float64 {
+	if x != nil && x.SlotNoise != nil {
+		return *x.SlotNoise
+	}
+	return 0
+}
+
+func (x *JobSpec) GetExtends() *Parent {
+	if x != nil {
+		return x.Extends
+	}
+	return nil
+}
+
 type isJobSpec_Length interface {
 	isJobSpec_Length()
 }
@@ -309,6 +349,70 @@ type JobSpec_Epochs struct {
 func (*JobSpec_Rounds) isJobSpec_Length() {}
 
 func (*JobSpec_Epochs) isJobSpec_Length() {}
+
+// A Parent is the job at whose end an extension starts.
+type Parent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the parent, which may have been removed since.
+	Job string `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// How many rounds the parent had completed.
+	Round uint32 `protobuf:"varint,2,opt,name=round,proto3" json:"round,omitempty"`
+	// The hash of the parent's last checkpoint, in hexadecimal. The extension holds that blob itself.
+	Checkpoint    string `protobuf:"bytes,3,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parent) Reset() {
+	*x = Parent{}
+	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parent) ProtoMessage() {}
+
+func (x *Parent) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parent.ProtoReflect.Descriptor instead.
+func (*Parent) Descriptor() ([]byte, []int) {
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Parent) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Parent) GetRound() uint32 {
+	if x != nil {
+		return x.Round
+	}
+	return 0
+}
+
+func (x *Parent) GetCheckpoint() string {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return ""
+}
 
 // A LocalSpec has each task take several optimizer steps from the round's weights, with fresh moments. The job's own
 // optimizer then treats the round's weights, less the weights that those steps reach, as the gradient.
@@ -327,7 +431,7 @@ type LocalSpec struct {
 
 func (x *LocalSpec) Reset() {
 	*x = LocalSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +443,7 @@ func (x *LocalSpec) String() string {
 func (*LocalSpec) ProtoMessage() {}
 
 func (x *LocalSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[1]
+	mi := &file_assay_v1_spec_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +456,7 @@ func (x *LocalSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalSpec.ProtoReflect.Descriptor instead.
 func (*LocalSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *LocalSpec) GetSteps() uint32 {
@@ -392,7 +496,7 @@ type EncodingSpec struct {
 
 func (x *EncodingSpec) Reset() {
 	*x = EncodingSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -404,7 +508,7 @@ func (x *EncodingSpec) String() string {
 func (*EncodingSpec) ProtoMessage() {}
 
 func (x *EncodingSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[2]
+	mi := &file_assay_v1_spec_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -417,7 +521,7 @@ func (x *EncodingSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EncodingSpec.ProtoReflect.Descriptor instead.
 func (*EncodingSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *EncodingSpec) GetKind() isEncodingSpec_Kind {
@@ -515,7 +619,7 @@ type ModelSpec struct {
 
 func (x *ModelSpec) Reset() {
 	*x = ModelSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +631,7 @@ func (x *ModelSpec) String() string {
 func (*ModelSpec) ProtoMessage() {}
 
 func (x *ModelSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[3]
+	mi := &file_assay_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +644,7 @@ func (x *ModelSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec.ProtoReflect.Descriptor instead.
 func (*ModelSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ModelSpec) GetKind() isModelSpec_Kind {
@@ -697,7 +801,7 @@ type LossSpec struct {
 
 func (x *LossSpec) Reset() {
 	*x = LossSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +813,7 @@ func (x *LossSpec) String() string {
 func (*LossSpec) ProtoMessage() {}
 
 func (x *LossSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[4]
+	mi := &file_assay_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +826,7 @@ func (x *LossSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec.ProtoReflect.Descriptor instead.
 func (*LossSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LossSpec) GetKind() isLossSpec_Kind {
@@ -826,7 +930,7 @@ type OptimizerSpec struct {
 
 func (x *OptimizerSpec) Reset() {
 	*x = OptimizerSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +942,7 @@ func (x *OptimizerSpec) String() string {
 func (*OptimizerSpec) ProtoMessage() {}
 
 func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[5]
+	mi := &file_assay_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +955,7 @@ func (x *OptimizerSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *OptimizerSpec) GetKind() isOptimizerSpec_Kind {
@@ -928,7 +1032,7 @@ type ScheduleSpec struct {
 
 func (x *ScheduleSpec) Reset() {
 	*x = ScheduleSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1044,7 @@ func (x *ScheduleSpec) String() string {
 func (*ScheduleSpec) ProtoMessage() {}
 
 func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[6]
+	mi := &file_assay_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1057,7 @@ func (x *ScheduleSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ScheduleSpec) GetKind() isScheduleSpec_Kind {
@@ -1058,7 +1162,7 @@ type AggregationSpec struct {
 
 func (x *AggregationSpec) Reset() {
 	*x = AggregationSpec{}
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1070,7 +1174,7 @@ func (x *AggregationSpec) String() string {
 func (*AggregationSpec) ProtoMessage() {}
 
 func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[7]
+	mi := &file_assay_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1083,7 +1187,7 @@ func (x *AggregationSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec.ProtoReflect.Descriptor instead.
 func (*AggregationSpec) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AggregationSpec) GetKind() isAggregationSpec_Kind {
@@ -1209,7 +1313,7 @@ type EncodingSpec_Float32 struct {
 
 func (x *EncodingSpec_Float32) Reset() {
 	*x = EncodingSpec_Float32{}
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1325,7 @@ func (x *EncodingSpec_Float32) String() string {
 func (*EncodingSpec_Float32) ProtoMessage() {}
 
 func (x *EncodingSpec_Float32) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[8]
+	mi := &file_assay_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1338,7 @@ func (x *EncodingSpec_Float32) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EncodingSpec_Float32.ProtoReflect.Descriptor instead.
 func (*EncodingSpec_Float32) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
 }
 
 type EncodingSpec_Bfloat16 struct {
@@ -1245,7 +1349,7 @@ type EncodingSpec_Bfloat16 struct {
 
 func (x *EncodingSpec_Bfloat16) Reset() {
 	*x = EncodingSpec_Bfloat16{}
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1361,7 @@ func (x *EncodingSpec_Bfloat16) String() string {
 func (*EncodingSpec_Bfloat16) ProtoMessage() {}
 
 func (x *EncodingSpec_Bfloat16) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[9]
+	mi := &file_assay_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1374,7 @@ func (x *EncodingSpec_Bfloat16) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EncodingSpec_Bfloat16.ProtoReflect.Descriptor instead.
 func (*EncodingSpec_Bfloat16) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
 }
 
 // Int8 sends each value as an 8-bit integer, with one scale for each 256 values.
@@ -1282,7 +1386,7 @@ type EncodingSpec_Int8 struct {
 
 func (x *EncodingSpec_Int8) Reset() {
 	*x = EncodingSpec_Int8{}
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1398,7 @@ func (x *EncodingSpec_Int8) String() string {
 func (*EncodingSpec_Int8) ProtoMessage() {}
 
 func (x *EncodingSpec_Int8) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[10]
+	mi := &file_assay_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1411,7 @@ func (x *EncodingSpec_Int8) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EncodingSpec_Int8.ProtoReflect.Descriptor instead.
 func (*EncodingSpec_Int8) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 2}
 }
 
 // OneBit sends only the signs of each 1,024 values after a random rotation, with one scale for them.
@@ -1319,7 +1423,7 @@ type EncodingSpec_OneBit struct {
 
 func (x *EncodingSpec_OneBit) Reset() {
 	*x = EncodingSpec_OneBit{}
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1435,7 @@ func (x *EncodingSpec_OneBit) String() string {
 func (*EncodingSpec_OneBit) ProtoMessage() {}
 
 func (x *EncodingSpec_OneBit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[11]
+	mi := &file_assay_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1448,7 @@ func (x *EncodingSpec_OneBit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EncodingSpec_OneBit.ProtoReflect.Descriptor instead.
 func (*EncodingSpec_OneBit) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{2, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 3}
 }
 
 // Linear is a model of one dense layer.
@@ -1356,7 +1460,7 @@ type ModelSpec_Linear struct {
 
 func (x *ModelSpec_Linear) Reset() {
 	*x = ModelSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1472,7 @@ func (x *ModelSpec_Linear) String() string {
 func (*ModelSpec_Linear) ProtoMessage() {}
 
 func (x *ModelSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[12]
+	mi := &file_assay_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1485,7 @@ func (x *ModelSpec_Linear) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Linear.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Linear) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
 }
 
 // Mlp is a model of dense layers with ReLU between them.
@@ -1395,7 +1499,7 @@ type ModelSpec_Mlp struct {
 
 func (x *ModelSpec_Mlp) Reset() {
 	*x = ModelSpec_Mlp{}
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1511,7 @@ func (x *ModelSpec_Mlp) String() string {
 func (*ModelSpec_Mlp) ProtoMessage() {}
 
 func (x *ModelSpec_Mlp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[13]
+	mi := &file_assay_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1524,7 @@ func (x *ModelSpec_Mlp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Mlp.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Mlp) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
 }
 
 func (x *ModelSpec_Mlp) GetHidden() []uint32 {
@@ -1444,7 +1548,7 @@ type ModelSpec_Cnn struct {
 
 func (x *ModelSpec_Cnn) Reset() {
 	*x = ModelSpec_Cnn{}
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1560,7 @@ func (x *ModelSpec_Cnn) String() string {
 func (*ModelSpec_Cnn) ProtoMessage() {}
 
 func (x *ModelSpec_Cnn) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[14]
+	mi := &file_assay_v1_spec_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1573,7 @@ func (x *ModelSpec_Cnn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Cnn.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Cnn) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
 }
 
 func (x *ModelSpec_Cnn) GetChannels() []uint32 {
@@ -1499,7 +1603,7 @@ type ModelSpec_Resnet struct {
 
 func (x *ModelSpec_Resnet) Reset() {
 	*x = ModelSpec_Resnet{}
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1615,7 @@ func (x *ModelSpec_Resnet) String() string {
 func (*ModelSpec_Resnet) ProtoMessage() {}
 
 func (x *ModelSpec_Resnet) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[15]
+	mi := &file_assay_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1628,7 @@ func (x *ModelSpec_Resnet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Resnet.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Resnet) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
 }
 
 func (x *ModelSpec_Resnet) GetDepth() uint32 {
@@ -1558,7 +1662,7 @@ type ModelSpec_Gpt struct {
 
 func (x *ModelSpec_Gpt) Reset() {
 	*x = ModelSpec_Gpt{}
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1674,7 @@ func (x *ModelSpec_Gpt) String() string {
 func (*ModelSpec_Gpt) ProtoMessage() {}
 
 func (x *ModelSpec_Gpt) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[16]
+	mi := &file_assay_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1687,7 @@ func (x *ModelSpec_Gpt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Gpt.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Gpt) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 4}
 }
 
 func (x *ModelSpec_Gpt) GetLayers() uint32 {
@@ -1639,7 +1743,7 @@ type ModelSpec_Onnx struct {
 
 func (x *ModelSpec_Onnx) Reset() {
 	*x = ModelSpec_Onnx{}
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1755,7 @@ func (x *ModelSpec_Onnx) String() string {
 func (*ModelSpec_Onnx) ProtoMessage() {}
 
 func (x *ModelSpec_Onnx) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[17]
+	mi := &file_assay_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1768,7 @@ func (x *ModelSpec_Onnx) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Onnx.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Onnx) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 5}
 }
 
 func (x *ModelSpec_Onnx) GetPath() string {
@@ -1723,7 +1827,7 @@ type ModelSpec_Base struct {
 
 func (x *ModelSpec_Base) Reset() {
 	*x = ModelSpec_Base{}
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1839,7 @@ func (x *ModelSpec_Base) String() string {
 func (*ModelSpec_Base) ProtoMessage() {}
 
 func (x *ModelSpec_Base) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[18]
+	mi := &file_assay_v1_spec_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1852,7 @@ func (x *ModelSpec_Base) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Base.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Base) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 6}
 }
 
 func (x *ModelSpec_Base) GetPath() string {
@@ -1790,7 +1894,7 @@ type ModelSpec_Pretrained struct {
 
 func (x *ModelSpec_Pretrained) Reset() {
 	*x = ModelSpec_Pretrained{}
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +1906,7 @@ func (x *ModelSpec_Pretrained) String() string {
 func (*ModelSpec_Pretrained) ProtoMessage() {}
 
 func (x *ModelSpec_Pretrained) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[19]
+	mi := &file_assay_v1_spec_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +1919,7 @@ func (x *ModelSpec_Pretrained) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Pretrained.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Pretrained) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 7}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 7}
 }
 
 func (x *ModelSpec_Pretrained) GetSource() string {
@@ -1897,7 +2001,7 @@ type ModelSpec_Lora struct {
 
 func (x *ModelSpec_Lora) Reset() {
 	*x = ModelSpec_Lora{}
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2013,7 @@ func (x *ModelSpec_Lora) String() string {
 func (*ModelSpec_Lora) ProtoMessage() {}
 
 func (x *ModelSpec_Lora) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[20]
+	mi := &file_assay_v1_spec_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2026,7 @@ func (x *ModelSpec_Lora) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Lora.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Lora) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 8}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 8}
 }
 
 func (x *ModelSpec_Lora) GetRank() uint32 {
@@ -1986,7 +2090,7 @@ type ModelSpec_Init struct {
 
 func (x *ModelSpec_Init) Reset() {
 	*x = ModelSpec_Init{}
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1998,7 +2102,7 @@ func (x *ModelSpec_Init) String() string {
 func (*ModelSpec_Init) ProtoMessage() {}
 
 func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[21]
+	mi := &file_assay_v1_spec_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2011,7 +2115,7 @@ func (x *ModelSpec_Init) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelSpec_Init.ProtoReflect.Descriptor instead.
 func (*ModelSpec_Init) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{3, 9}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 9}
 }
 
 func (x *ModelSpec_Init) GetOrigin() isModelSpec_Init_Origin {
@@ -2083,7 +2187,7 @@ type LossSpec_CrossEntropy struct {
 
 func (x *LossSpec_CrossEntropy) Reset() {
 	*x = LossSpec_CrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2095,7 +2199,7 @@ func (x *LossSpec_CrossEntropy) String() string {
 func (*LossSpec_CrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_CrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[22]
+	mi := &file_assay_v1_spec_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2108,7 +2212,7 @@ func (x *LossSpec_CrossEntropy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_CrossEntropy.ProtoReflect.Descriptor instead.
 func (*LossSpec_CrossEntropy) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *LossSpec_CrossEntropy) GetLabelSmoothing() float64 {
@@ -2136,7 +2240,7 @@ type LossSpec_BinaryCrossEntropy struct {
 
 func (x *LossSpec_BinaryCrossEntropy) Reset() {
 	*x = LossSpec_BinaryCrossEntropy{}
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2252,7 @@ func (x *LossSpec_BinaryCrossEntropy) String() string {
 func (*LossSpec_BinaryCrossEntropy) ProtoMessage() {}
 
 func (x *LossSpec_BinaryCrossEntropy) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[23]
+	mi := &file_assay_v1_spec_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2265,7 @@ func (x *LossSpec_BinaryCrossEntropy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_BinaryCrossEntropy.ProtoReflect.Descriptor instead.
 func (*LossSpec_BinaryCrossEntropy) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 1}
 }
 
 func (x *LossSpec_BinaryCrossEntropy) GetClassWeights() []float64 {
@@ -2179,7 +2283,7 @@ type LossSpec_Mse struct {
 
 func (x *LossSpec_Mse) Reset() {
 	*x = LossSpec_Mse{}
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2295,7 @@ func (x *LossSpec_Mse) String() string {
 func (*LossSpec_Mse) ProtoMessage() {}
 
 func (x *LossSpec_Mse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[24]
+	mi := &file_assay_v1_spec_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2308,7 @@ func (x *LossSpec_Mse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_Mse.ProtoReflect.Descriptor instead.
 func (*LossSpec_Mse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 2}
 }
 
 type LossSpec_L1 struct {
@@ -2215,7 +2319,7 @@ type LossSpec_L1 struct {
 
 func (x *LossSpec_L1) Reset() {
 	*x = LossSpec_L1{}
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +2331,7 @@ func (x *LossSpec_L1) String() string {
 func (*LossSpec_L1) ProtoMessage() {}
 
 func (x *LossSpec_L1) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[25]
+	mi := &file_assay_v1_spec_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +2344,7 @@ func (x *LossSpec_L1) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_L1.ProtoReflect.Descriptor instead.
 func (*LossSpec_L1) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 3}
 }
 
 // Graph is a loss that the job's ONNX model computes itself, for a whole batch.
@@ -2254,7 +2358,7 @@ type LossSpec_Graph struct {
 
 func (x *LossSpec_Graph) Reset() {
 	*x = LossSpec_Graph{}
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2370,7 @@ func (x *LossSpec_Graph) String() string {
 func (*LossSpec_Graph) ProtoMessage() {}
 
 func (x *LossSpec_Graph) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[26]
+	mi := &file_assay_v1_spec_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2383,7 @@ func (x *LossSpec_Graph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LossSpec_Graph.ProtoReflect.Descriptor instead.
 func (*LossSpec_Graph) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{4, 4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 4}
 }
 
 func (x *LossSpec_Graph) GetOutput() string {
@@ -2301,7 +2405,7 @@ type OptimizerSpec_Sgd struct {
 
 func (x *OptimizerSpec_Sgd) Reset() {
 	*x = OptimizerSpec_Sgd{}
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2417,7 @@ func (x *OptimizerSpec_Sgd) String() string {
 func (*OptimizerSpec_Sgd) ProtoMessage() {}
 
 func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[27]
+	mi := &file_assay_v1_spec_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2430,7 @@ func (x *OptimizerSpec_Sgd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Sgd.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Sgd) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *OptimizerSpec_Sgd) GetLr() float64 {
@@ -2370,7 +2474,7 @@ type OptimizerSpec_Adam struct {
 
 func (x *OptimizerSpec_Adam) Reset() {
 	*x = OptimizerSpec_Adam{}
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2382,7 +2486,7 @@ func (x *OptimizerSpec_Adam) String() string {
 func (*OptimizerSpec_Adam) ProtoMessage() {}
 
 func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[28]
+	mi := &file_assay_v1_spec_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2395,7 +2499,7 @@ func (x *OptimizerSpec_Adam) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OptimizerSpec_Adam.ProtoReflect.Descriptor instead.
 func (*OptimizerSpec_Adam) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{5, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 1}
 }
 
 func (x *OptimizerSpec_Adam) GetLr() float64 {
@@ -2434,7 +2538,7 @@ type ScheduleSpec_Constant struct {
 
 func (x *ScheduleSpec_Constant) Reset() {
 	*x = ScheduleSpec_Constant{}
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2446,7 +2550,7 @@ func (x *ScheduleSpec_Constant) String() string {
 func (*ScheduleSpec_Constant) ProtoMessage() {}
 
 func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[29]
+	mi := &file_assay_v1_spec_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2459,7 +2563,7 @@ func (x *ScheduleSpec_Constant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Constant.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Constant) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // Linear lowers the learning rate to zero in a straight line.
@@ -2471,7 +2575,7 @@ type ScheduleSpec_Linear struct {
 
 func (x *ScheduleSpec_Linear) Reset() {
 	*x = ScheduleSpec_Linear{}
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2587,7 @@ func (x *ScheduleSpec_Linear) String() string {
 func (*ScheduleSpec_Linear) ProtoMessage() {}
 
 func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[30]
+	mi := &file_assay_v1_spec_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2600,7 @@ func (x *ScheduleSpec_Linear) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Linear.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Linear) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 1}
 }
 
 // Cosine lowers the learning rate along half a cosine.
@@ -2510,7 +2614,7 @@ type ScheduleSpec_Cosine struct {
 
 func (x *ScheduleSpec_Cosine) Reset() {
 	*x = ScheduleSpec_Cosine{}
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2522,7 +2626,7 @@ func (x *ScheduleSpec_Cosine) String() string {
 func (*ScheduleSpec_Cosine) ProtoMessage() {}
 
 func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[31]
+	mi := &file_assay_v1_spec_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2535,7 +2639,7 @@ func (x *ScheduleSpec_Cosine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Cosine.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Cosine) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 2}
 }
 
 func (x *ScheduleSpec_Cosine) GetFloor() float64 {
@@ -2557,7 +2661,7 @@ type ScheduleSpec_Step struct {
 
 func (x *ScheduleSpec_Step) Reset() {
 	*x = ScheduleSpec_Step{}
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2569,7 +2673,7 @@ func (x *ScheduleSpec_Step) String() string {
 func (*ScheduleSpec_Step) ProtoMessage() {}
 
 func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[32]
+	mi := &file_assay_v1_spec_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2582,7 +2686,7 @@ func (x *ScheduleSpec_Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleSpec_Step.ProtoReflect.Descriptor instead.
 func (*ScheduleSpec_Step) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{6, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 3}
 }
 
 func (x *ScheduleSpec_Step) GetAt() []uint32 {
@@ -2607,7 +2711,7 @@ type AggregationSpec_Mean struct {
 
 func (x *AggregationSpec_Mean) Reset() {
 	*x = AggregationSpec_Mean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2619,7 +2723,7 @@ func (x *AggregationSpec_Mean) String() string {
 func (*AggregationSpec_Mean) ProtoMessage() {}
 
 func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[33]
+	mi := &file_assay_v1_spec_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2632,7 +2736,7 @@ func (x *AggregationSpec_Mean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 0}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8, 0}
 }
 
 type AggregationSpec_Krum struct {
@@ -2646,7 +2750,7 @@ type AggregationSpec_Krum struct {
 
 func (x *AggregationSpec_Krum) Reset() {
 	*x = AggregationSpec_Krum{}
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2658,7 +2762,7 @@ func (x *AggregationSpec_Krum) String() string {
 func (*AggregationSpec_Krum) ProtoMessage() {}
 
 func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[34]
+	mi := &file_assay_v1_spec_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2671,7 +2775,7 @@ func (x *AggregationSpec_Krum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Krum.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Krum) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 1}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8, 1}
 }
 
 func (x *AggregationSpec_Krum) GetByzantine() uint32 {
@@ -2692,7 +2796,7 @@ type AggregationSpec_Bulyan struct {
 
 func (x *AggregationSpec_Bulyan) Reset() {
 	*x = AggregationSpec_Bulyan{}
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2704,7 +2808,7 @@ func (x *AggregationSpec_Bulyan) String() string {
 func (*AggregationSpec_Bulyan) ProtoMessage() {}
 
 func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[35]
+	mi := &file_assay_v1_spec_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2717,7 +2821,7 @@ func (x *AggregationSpec_Bulyan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Bulyan.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Bulyan) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 2}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8, 2}
 }
 
 func (x *AggregationSpec_Bulyan) GetByzantine() uint32 {
@@ -2738,7 +2842,7 @@ type AggregationSpec_Median struct {
 
 func (x *AggregationSpec_Median) Reset() {
 	*x = AggregationSpec_Median{}
-	mi := &file_assay_v1_spec_proto_msgTypes[36]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2750,7 +2854,7 @@ func (x *AggregationSpec_Median) String() string {
 func (*AggregationSpec_Median) ProtoMessage() {}
 
 func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[36]
+	mi := &file_assay_v1_spec_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2763,7 +2867,7 @@ func (x *AggregationSpec_Median) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Median.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Median) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 3}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8, 3}
 }
 
 func (x *AggregationSpec_Median) GetByzantine() uint32 {
@@ -2784,7 +2888,7 @@ type AggregationSpec_TrimmedMean struct {
 
 func (x *AggregationSpec_TrimmedMean) Reset() {
 	*x = AggregationSpec_TrimmedMean{}
-	mi := &file_assay_v1_spec_proto_msgTypes[37]
+	mi := &file_assay_v1_spec_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2796,7 +2900,7 @@ func (x *AggregationSpec_TrimmedMean) String() string {
 func (*AggregationSpec_TrimmedMean) ProtoMessage() {}
 
 func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[37]
+	mi := &file_assay_v1_spec_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2809,7 +2913,7 @@ func (x *AggregationSpec_TrimmedMean) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_TrimmedMean.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_TrimmedMean) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 4}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8, 4}
 }
 
 func (x *AggregationSpec_TrimmedMean) GetByzantine() uint32 {
@@ -2831,7 +2935,7 @@ type AggregationSpec_Clipping struct {
 
 func (x *AggregationSpec_Clipping) Reset() {
 	*x = AggregationSpec_Clipping{}
-	mi := &file_assay_v1_spec_proto_msgTypes[38]
+	mi := &file_assay_v1_spec_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2843,7 +2947,7 @@ func (x *AggregationSpec_Clipping) String() string {
 func (*AggregationSpec_Clipping) ProtoMessage() {}
 
 func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[38]
+	mi := &file_assay_v1_spec_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2856,7 +2960,7 @@ func (x *AggregationSpec_Clipping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Clipping.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Clipping) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 5}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8, 5}
 }
 
 func (x *AggregationSpec_Clipping) GetNorm() float64 {
@@ -2878,7 +2982,7 @@ type AggregationSpec_Mixing struct {
 
 func (x *AggregationSpec_Mixing) Reset() {
 	*x = AggregationSpec_Mixing{}
-	mi := &file_assay_v1_spec_proto_msgTypes[39]
+	mi := &file_assay_v1_spec_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2890,7 +2994,7 @@ func (x *AggregationSpec_Mixing) String() string {
 func (*AggregationSpec_Mixing) ProtoMessage() {}
 
 func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_spec_proto_msgTypes[39]
+	mi := &file_assay_v1_spec_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2903,7 +3007,7 @@ func (x *AggregationSpec_Mixing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AggregationSpec_Mixing.ProtoReflect.Descriptor instead.
 func (*AggregationSpec_Mixing) Descriptor() ([]byte, []int) {
-	return file_assay_v1_spec_proto_rawDescGZIP(), []int{7, 6}
+	return file_assay_v1_spec_proto_rawDescGZIP(), []int{8, 6}
 }
 
 func (x *AggregationSpec_Mixing) GetByzantine() uint32 {
@@ -2917,7 +3021,8 @@ var File_assay_v1_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xf8\b\n" +
+	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xa7\n" +
+	"\n" +
 	"\aJobSpec\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x17\n" +
 	"\x04seed\x18\x02 \x01(\x04H\x02R\x04seed\x88\x01\x01\x12/\n" +
@@ -2951,7 +3056,12 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\bencoding\x18\x16 \x01(\v2\x16.assay.v1.EncodingSpecR\bencoding\x12$\n" +
 	"\vbucket_size\x18\x17 \x01(\rH\rR\n" +
 	"bucketSize\x88\x01\x01\x12\x1d\n" +
-	"\aworkers\x18( \x01(\tH\x0eR\aworkers\x88\x01\x01B\b\n" +
+	"\aworkers\x18( \x01(\tH\x0eR\aworkers\x88\x01\x01\x12\x17\n" +
+	"\x04keep\x182 \x01(\tH\x0fR\x04keep\x88\x01\x01\x12\x1f\n" +
+	"\bpatience\x183 \x01(\rH\x10R\bpatience\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"slot_noise\x184 \x01(\x01H\x11R\tslotNoise\x88\x01\x01\x12*\n" +
+	"\aextends\x185 \x01(\v2\x10.assay.v1.ParentR\aextendsB\b\n" +
 	"\x06lengthB\a\n" +
 	"\x05_nameB\a\n" +
 	"\x05_seedB\b\n" +
@@ -2968,7 +3078,16 @@ const file_assay_v1_spec_proto_rawDesc = "" +
 	"\x0f_validate_everyB\x0e\n" +
 	"\f_bucket_sizeB\n" +
 	"\n" +
-	"\b_workers\"\x8f\x01\n" +
+	"\b_workersB\a\n" +
+	"\x05_keepB\v\n" +
+	"\t_patienceB\r\n" +
+	"\v_slot_noise\"P\n" +
+	"\x06Parent\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
+	"\x05round\x18\x02 \x01(\rR\x05round\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x03 \x01(\tR\n" +
+	"checkpoint\"\x8f\x01\n" +
 	"\tLocalSpec\x12\x19\n" +
 	"\x05steps\x18\x01 \x01(\rH\x00R\x05steps\x88\x01\x01\x125\n" +
 	"\toptimizer\x18\x02 \x01(\v2\x17.assay.v1.OptimizerSpecR\toptimizer\x12\x1b\n" +
@@ -3185,99 +3304,101 @@ func file_assay_v1_spec_proto_rawDescGZIP() []byte {
 	return file_assay_v1_spec_proto_rawDescData
 }
 
-var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_assay_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_assay_v1_spec_proto_goTypes = []any{
 	(*JobSpec)(nil),                     // 0: assay.v1.JobSpec
-	(*LocalSpec)(nil),                   // 1: assay.v1.LocalSpec
-	(*EncodingSpec)(nil),                // 2: assay.v1.EncodingSpec
-	(*ModelSpec)(nil),                   // 3: assay.v1.ModelSpec
-	(*LossSpec)(nil),                    // 4: assay.v1.LossSpec
-	(*OptimizerSpec)(nil),               // 5: assay.v1.OptimizerSpec
-	(*ScheduleSpec)(nil),                // 6: assay.v1.ScheduleSpec
-	(*AggregationSpec)(nil),             // 7: assay.v1.AggregationSpec
-	(*EncodingSpec_Float32)(nil),        // 8: assay.v1.EncodingSpec.Float32
-	(*EncodingSpec_Bfloat16)(nil),       // 9: assay.v1.EncodingSpec.Bfloat16
-	(*EncodingSpec_Int8)(nil),           // 10: assay.v1.EncodingSpec.Int8
-	(*EncodingSpec_OneBit)(nil),         // 11: assay.v1.EncodingSpec.OneBit
-	(*ModelSpec_Linear)(nil),            // 12: assay.v1.ModelSpec.Linear
-	(*ModelSpec_Mlp)(nil),               // 13: assay.v1.ModelSpec.Mlp
-	(*ModelSpec_Cnn)(nil),               // 14: assay.v1.ModelSpec.Cnn
-	(*ModelSpec_Resnet)(nil),            // 15: assay.v1.ModelSpec.Resnet
-	(*ModelSpec_Gpt)(nil),               // 16: assay.v1.ModelSpec.Gpt
-	(*ModelSpec_Onnx)(nil),              // 17: assay.v1.ModelSpec.Onnx
-	(*ModelSpec_Base)(nil),              // 18: assay.v1.ModelSpec.Base
-	(*ModelSpec_Pretrained)(nil),        // 19: assay.v1.ModelSpec.Pretrained
-	(*ModelSpec_Lora)(nil),              // 20: assay.v1.ModelSpec.Lora
-	(*ModelSpec_Init)(nil),              // 21: assay.v1.ModelSpec.Init
-	(*LossSpec_CrossEntropy)(nil),       // 22: assay.v1.LossSpec.CrossEntropy
-	(*LossSpec_BinaryCrossEntropy)(nil), // 23: assay.v1.LossSpec.BinaryCrossEntropy
-	(*LossSpec_Mse)(nil),                // 24: assay.v1.LossSpec.Mse
-	(*LossSpec_L1)(nil),                 // 25: assay.v1.LossSpec.L1
-	(*LossSpec_Graph)(nil),              // 26: assay.v1.LossSpec.Graph
-	(*OptimizerSpec_Sgd)(nil),           // 27: assay.v1.OptimizerSpec.Sgd
-	(*OptimizerSpec_Adam)(nil),          // 28: assay.v1.OptimizerSpec.Adam
-	(*ScheduleSpec_Constant)(nil),       // 29: assay.v1.ScheduleSpec.Constant
-	(*ScheduleSpec_Linear)(nil),         // 30: assay.v1.ScheduleSpec.Linear
-	(*ScheduleSpec_Cosine)(nil),         // 31: assay.v1.ScheduleSpec.Cosine
-	(*ScheduleSpec_Step)(nil),           // 32: assay.v1.ScheduleSpec.Step
-	(*AggregationSpec_Mean)(nil),        // 33: assay.v1.AggregationSpec.Mean
-	(*AggregationSpec_Krum)(nil),        // 34: assay.v1.AggregationSpec.Krum
-	(*AggregationSpec_Bulyan)(nil),      // 35: assay.v1.AggregationSpec.Bulyan
-	(*AggregationSpec_Median)(nil),      // 36: assay.v1.AggregationSpec.Median
-	(*AggregationSpec_TrimmedMean)(nil), // 37: assay.v1.AggregationSpec.TrimmedMean
-	(*AggregationSpec_Clipping)(nil),    // 38: assay.v1.AggregationSpec.Clipping
-	(*AggregationSpec_Mixing)(nil),      // 39: assay.v1.AggregationSpec.Mixing
-	(*DatasetSpec)(nil),                 // 40: assay.v1.DatasetSpec
+	(*Parent)(nil),                      // 1: assay.v1.Parent
+	(*LocalSpec)(nil),                   // 2: assay.v1.LocalSpec
+	(*EncodingSpec)(nil),                // 3: assay.v1.EncodingSpec
+	(*ModelSpec)(nil),                   // 4: assay.v1.ModelSpec
+	(*LossSpec)(nil),                    // 5: assay.v1.LossSpec
+	(*OptimizerSpec)(nil),               // 6: assay.v1.OptimizerSpec
+	(*ScheduleSpec)(nil),                // 7: assay.v1.ScheduleSpec
+	(*AggregationSpec)(nil),             // 8: assay.v1.AggregationSpec
+	(*EncodingSpec_Float32)(nil),        // 9: assay.v1.EncodingSpec.Float32
+	(*EncodingSpec_Bfloat16)(nil),       // 10: assay.v1.EncodingSpec.Bfloat16
+	(*EncodingSpec_Int8)(nil),           // 11: assay.v1.EncodingSpec.Int8
+	(*EncodingSpec_OneBit)(nil),         // 12: assay.v1.EncodingSpec.OneBit
+	(*ModelSpec_Linear)(nil),            // 13: assay.v1.ModelSpec.Linear
+	(*ModelSpec_Mlp)(nil),               // 14: assay.v1.ModelSpec.Mlp
+	(*ModelSpec_Cnn)(nil),               // 15: assay.v1.ModelSpec.Cnn
+	(*ModelSpec_Resnet)(nil),            // 16: assay.v1.ModelSpec.Resnet
+	(*ModelSpec_Gpt)(nil),               // 17: assay.v1.ModelSpec.Gpt
+	(*ModelSpec_Onnx)(nil),              // 18: assay.v1.ModelSpec.Onnx
+	(*ModelSpec_Base)(nil),              // 19: assay.v1.ModelSpec.Base
+	(*ModelSpec_Pretrained)(nil),        // 20: assay.v1.ModelSpec.Pretrained
+	(*ModelSpec_Lora)(nil),              // 21: assay.v1.ModelSpec.Lora
+	(*ModelSpec_Init)(nil),              // 22: assay.v1.ModelSpec.Init
+	(*LossSpec_CrossEntropy)(nil),       // 23: assay.v1.LossSpec.CrossEntropy
+	(*LossSpec_BinaryCrossEntropy)(nil), // 24: assay.v1.LossSpec.BinaryCrossEntropy
+	(*LossSpec_Mse)(nil),                // 25: assay.v1.LossSpec.Mse
+	(*LossSpec_L1)(nil),                 // 26: assay.v1.LossSpec.L1
+	(*LossSpec_Graph)(nil),              // 27: assay.v1.LossSpec.Graph
+	(*OptimizerSpec_Sgd)(nil),           // 28: assay.v1.OptimizerSpec.Sgd
+	(*OptimizerSpec_Adam)(nil),          // 29: assay.v1.OptimizerSpec.Adam
+	(*ScheduleSpec_Constant)(nil),       // 30: assay.v1.ScheduleSpec.Constant
+	(*ScheduleSpec_Linear)(nil),         // 31: assay.v1.ScheduleSpec.Linear
+	(*ScheduleSpec_Cosine)(nil),         // 32: assay.v1.ScheduleSpec.Cosine
+	(*ScheduleSpec_Step)(nil),           // 33: assay.v1.ScheduleSpec.Step
+	(*AggregationSpec_Mean)(nil),        // 34: assay.v1.AggregationSpec.Mean
+	(*AggregationSpec_Krum)(nil),        // 35: assay.v1.AggregationSpec.Krum
+	(*AggregationSpec_Bulyan)(nil),      // 36: assay.v1.AggregationSpec.Bulyan
+	(*AggregationSpec_Median)(nil),      // 37: assay.v1.AggregationSpec.Median
+	(*AggregationSpec_TrimmedMean)(nil), // 38: assay.v1.AggregationSpec.TrimmedMean
+	(*AggregationSpec_Clipping)(nil),    // 39: assay.v1.AggregationSpec.Clipping
+	(*AggregationSpec_Mixing)(nil),      // 40: assay.v1.AggregationSpec.Mixing
+	(*DatasetSpec)(nil),                 // 41: assay.v1.DatasetSpec
 }
 var file_assay_v1_spec_proto_depIdxs = []int32{
-	40, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
-	3,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
-	5,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
-	6,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
-	7,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
-	4,  // 5: assay.v1.JobSpec.loss:type_name -> assay.v1.LossSpec
-	1,  // 6: assay.v1.JobSpec.local:type_name -> assay.v1.LocalSpec
-	2,  // 7: assay.v1.JobSpec.encoding:type_name -> assay.v1.EncodingSpec
-	5,  // 8: assay.v1.LocalSpec.optimizer:type_name -> assay.v1.OptimizerSpec
-	8,  // 9: assay.v1.EncodingSpec.float32:type_name -> assay.v1.EncodingSpec.Float32
-	9,  // 10: assay.v1.EncodingSpec.bfloat16:type_name -> assay.v1.EncodingSpec.Bfloat16
-	10, // 11: assay.v1.EncodingSpec.int8:type_name -> assay.v1.EncodingSpec.Int8
-	11, // 12: assay.v1.EncodingSpec.one_bit:type_name -> assay.v1.EncodingSpec.OneBit
-	12, // 13: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
-	13, // 14: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
-	14, // 15: assay.v1.ModelSpec.cnn:type_name -> assay.v1.ModelSpec.Cnn
-	15, // 16: assay.v1.ModelSpec.resnet:type_name -> assay.v1.ModelSpec.Resnet
-	16, // 17: assay.v1.ModelSpec.gpt:type_name -> assay.v1.ModelSpec.Gpt
-	17, // 18: assay.v1.ModelSpec.onnx:type_name -> assay.v1.ModelSpec.Onnx
-	19, // 19: assay.v1.ModelSpec.pretrained:type_name -> assay.v1.ModelSpec.Pretrained
-	20, // 20: assay.v1.ModelSpec.lora:type_name -> assay.v1.ModelSpec.Lora
-	21, // 21: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
-	22, // 22: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
-	23, // 23: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
-	24, // 24: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
-	25, // 25: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
-	26, // 26: assay.v1.LossSpec.graph:type_name -> assay.v1.LossSpec.Graph
-	27, // 27: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
-	28, // 28: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
-	28, // 29: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
-	29, // 30: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
-	30, // 31: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
-	31, // 32: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
-	32, // 33: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
-	33, // 34: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
-	34, // 35: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
-	34, // 36: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
-	35, // 37: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
-	36, // 38: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
-	37, // 39: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
-	38, // 40: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
-	39, // 41: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
-	18, // 42: assay.v1.ModelSpec.Onnx.base:type_name -> assay.v1.ModelSpec.Base
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	41, // 0: assay.v1.JobSpec.dataset:type_name -> assay.v1.DatasetSpec
+	4,  // 1: assay.v1.JobSpec.model:type_name -> assay.v1.ModelSpec
+	6,  // 2: assay.v1.JobSpec.optimizer:type_name -> assay.v1.OptimizerSpec
+	7,  // 3: assay.v1.JobSpec.schedule:type_name -> assay.v1.ScheduleSpec
+	8,  // 4: assay.v1.JobSpec.aggregation:type_name -> assay.v1.AggregationSpec
+	5,  // 5: assay.v1.JobSpec.loss:type_name -> assay.v1.LossSpec
+	2,  // 6: assay.v1.JobSpec.local:type_name -> assay.v1.LocalSpec
+	3,  // 7: assay.v1.JobSpec.encoding:type_name -> assay.v1.EncodingSpec
+	1,  // 8: assay.v1.JobSpec.extends:type_name -> assay.v1.Parent
+	6,  // 9: assay.v1.LocalSpec.optimizer:type_name -> assay.v1.OptimizerSpec
+	9,  // 10: assay.v1.EncodingSpec.float32:type_name -> assay.v1.EncodingSpec.Float32
+	10, // 11: assay.v1.EncodingSpec.bfloat16:type_name -> assay.v1.EncodingSpec.Bfloat16
+	11, // 12: assay.v1.EncodingSpec.int8:type_name -> assay.v1.EncodingSpec.Int8
+	12, // 13: assay.v1.EncodingSpec.one_bit:type_name -> assay.v1.EncodingSpec.OneBit
+	13, // 14: assay.v1.ModelSpec.linear:type_name -> assay.v1.ModelSpec.Linear
+	14, // 15: assay.v1.ModelSpec.mlp:type_name -> assay.v1.ModelSpec.Mlp
+	15, // 16: assay.v1.ModelSpec.cnn:type_name -> assay.v1.ModelSpec.Cnn
+	16, // 17: assay.v1.ModelSpec.resnet:type_name -> assay.v1.ModelSpec.Resnet
+	17, // 18: assay.v1.ModelSpec.gpt:type_name -> assay.v1.ModelSpec.Gpt
+	18, // 19: assay.v1.ModelSpec.onnx:type_name -> assay.v1.ModelSpec.Onnx
+	20, // 20: assay.v1.ModelSpec.pretrained:type_name -> assay.v1.ModelSpec.Pretrained
+	21, // 21: assay.v1.ModelSpec.lora:type_name -> assay.v1.ModelSpec.Lora
+	22, // 22: assay.v1.ModelSpec.init:type_name -> assay.v1.ModelSpec.Init
+	23, // 23: assay.v1.LossSpec.cross_entropy:type_name -> assay.v1.LossSpec.CrossEntropy
+	24, // 24: assay.v1.LossSpec.binary_cross_entropy:type_name -> assay.v1.LossSpec.BinaryCrossEntropy
+	25, // 25: assay.v1.LossSpec.mse:type_name -> assay.v1.LossSpec.Mse
+	26, // 26: assay.v1.LossSpec.l1:type_name -> assay.v1.LossSpec.L1
+	27, // 27: assay.v1.LossSpec.graph:type_name -> assay.v1.LossSpec.Graph
+	28, // 28: assay.v1.OptimizerSpec.sgd:type_name -> assay.v1.OptimizerSpec.Sgd
+	29, // 29: assay.v1.OptimizerSpec.adam:type_name -> assay.v1.OptimizerSpec.Adam
+	29, // 30: assay.v1.OptimizerSpec.adamw:type_name -> assay.v1.OptimizerSpec.Adam
+	30, // 31: assay.v1.ScheduleSpec.constant:type_name -> assay.v1.ScheduleSpec.Constant
+	31, // 32: assay.v1.ScheduleSpec.linear:type_name -> assay.v1.ScheduleSpec.Linear
+	32, // 33: assay.v1.ScheduleSpec.cosine:type_name -> assay.v1.ScheduleSpec.Cosine
+	33, // 34: assay.v1.ScheduleSpec.step:type_name -> assay.v1.ScheduleSpec.Step
+	34, // 35: assay.v1.AggregationSpec.mean:type_name -> assay.v1.AggregationSpec.Mean
+	35, // 36: assay.v1.AggregationSpec.krum:type_name -> assay.v1.AggregationSpec.Krum
+	35, // 37: assay.v1.AggregationSpec.multi_krum:type_name -> assay.v1.AggregationSpec.Krum
+	36, // 38: assay.v1.AggregationSpec.bulyan:type_name -> assay.v1.AggregationSpec.Bulyan
+	37, // 39: assay.v1.AggregationSpec.median:type_name -> assay.v1.AggregationSpec.Median
+	38, // 40: assay.v1.AggregationSpec.trimmed_mean:type_name -> assay.v1.AggregationSpec.TrimmedMean
+	39, // 41: assay.v1.AggregationSpec.clipping:type_name -> assay.v1.AggregationSpec.Clipping
+	40, // 42: assay.v1.AggregationSpec.mixing:type_name -> assay.v1.AggregationSpec.Mixing
+	19, // 43: assay.v1.ModelSpec.Onnx.base:type_name -> assay.v1.ModelSpec.Base
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_spec_proto_init() }
@@ -3290,14 +3411,14 @@ func file_assay_v1_spec_proto_init() {
 		(*JobSpec_Rounds)(nil),
 		(*JobSpec_Epochs)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[1].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[2].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[2].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
 		(*EncodingSpec_Float32_)(nil),
 		(*EncodingSpec_Bfloat16_)(nil),
 		(*EncodingSpec_Int8_)(nil),
 		(*EncodingSpec_OneBit_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[3].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
 		(*ModelSpec_Linear_)(nil),
 		(*ModelSpec_Mlp_)(nil),
 		(*ModelSpec_Cnn_)(nil),
@@ -3306,25 +3427,25 @@ func file_assay_v1_spec_proto_init() {
 		(*ModelSpec_Onnx_)(nil),
 		(*ModelSpec_Pretrained_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[4].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[5].OneofWrappers = []any{
 		(*LossSpec_CrossEntropy_)(nil),
 		(*LossSpec_BinaryCrossEntropy_)(nil),
 		(*LossSpec_Mse_)(nil),
 		(*LossSpec_L1_)(nil),
 		(*LossSpec_Graph_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[5].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[6].OneofWrappers = []any{
 		(*OptimizerSpec_Sgd_)(nil),
 		(*OptimizerSpec_Adam_)(nil),
 		(*OptimizerSpec_Adamw)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[6].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[7].OneofWrappers = []any{
 		(*ScheduleSpec_Constant_)(nil),
 		(*ScheduleSpec_Linear_)(nil),
 		(*ScheduleSpec_Cosine_)(nil),
 		(*ScheduleSpec_Step_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[7].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[8].OneofWrappers = []any{
 		(*AggregationSpec_Mean_)(nil),
 		(*AggregationSpec_Krum_)(nil),
 		(*AggregationSpec_MultiKrum)(nil),
@@ -3332,35 +3453,35 @@ func file_assay_v1_spec_proto_init() {
 		(*AggregationSpec_Median_)(nil),
 		(*AggregationSpec_TrimmedMean_)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[15].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[16].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[17].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[19].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[20].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{
+	file_assay_v1_spec_proto_msgTypes[21].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[22].OneofWrappers = []any{
 		(*ModelSpec_Init_Path)(nil),
 		(*ModelSpec_Init_Job)(nil),
 	}
-	file_assay_v1_spec_proto_msgTypes[22].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[26].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[23].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[27].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[28].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[31].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[29].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[32].OneofWrappers = []any{}
-	file_assay_v1_spec_proto_msgTypes[34].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[33].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[35].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[36].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[37].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[38].OneofWrappers = []any{}
 	file_assay_v1_spec_proto_msgTypes[39].OneofWrappers = []any{}
+	file_assay_v1_spec_proto_msgTypes[40].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_spec_proto_rawDesc), len(file_assay_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

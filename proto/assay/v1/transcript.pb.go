@@ -35,6 +35,8 @@ const (
 	AuditCause_AUDIT_CAUSE_SUSPICION AuditCause = 3
 	// The task was recomputed to check another worker's result for it.
 	AuditCause_AUDIT_CAUSE_OTHER_RESULT AuditCause = 4
+	// The task is a piece of a validation that decides the model.
+	AuditCause_AUDIT_CAUSE_VALIDATION AuditCause = 5
 )
 
 // Enum value maps for AuditCause.
@@ -45,6 +47,7 @@ var (
 		2: "AUDIT_CAUSE_LAST_TASK",
 		3: "AUDIT_CAUSE_SUSPICION",
 		4: "AUDIT_CAUSE_OTHER_RESULT",
+		5: "AUDIT_CAUSE_VALIDATION",
 	}
 	AuditCause_value = map[string]int32{
 		"AUDIT_CAUSE_UNSPECIFIED":  0,
@@ -52,6 +55,7 @@ var (
 		"AUDIT_CAUSE_LAST_TASK":    2,
 		"AUDIT_CAUSE_SUSPICION":    3,
 		"AUDIT_CAUSE_OTHER_RESULT": 4,
+		"AUDIT_CAUSE_VALIDATION":   5,
 	}
 )
 
@@ -351,8 +355,10 @@ type Outcome struct {
 	TestAccuracy       float64                `protobuf:"fixed64,6,opt,name=test_accuracy,json=testAccuracy,proto3" json:"test_accuracy,omitempty"`
 	AuditKey           []byte                 `protobuf:"bytes,7,opt,name=audit_key,json=auditKey,proto3" json:"audit_key,omitempty"`
 	Confusion          *ConfusionMatrix       `protobuf:"bytes,8,opt,name=confusion,proto3" json:"confusion,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The Job.kept_round of a job that keeps its best model.
+	KeptRound     uint32 `protobuf:"varint,9,opt,name=kept_round,json=keptRound,proto3" json:"kept_round,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
@@ -441,16 +447,25 @@ func (x *Outcome) GetConfusion() *ConfusionMatrix {
 	return nil
 }
 
-// A RoundRecord is the transcript's record of one round, or of the evaluation that follows the last round.
+func (x *Outcome) GetKeptRound() uint32 {
+	if x != nil {
+		return x.KeptRound
+	}
+	return 0
+}
+
+// A RoundRecord is the transcript's record of one round, or of the evaluation that follows the last round. In a job
+// that keeps its best model, the evaluation has two records: the last model's validation, and the kept model's test.
 type RoundRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Round uint32                 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
+	// The round's number. An evaluation has the job's length as its number, even if training has ended earlier.
+	Round uint32 `protobuf:"varint,1,opt,name=round,proto3" json:"round,omitempty"`
 	// The round's task records: first those of the slots in order, and then those of any pieces of an evaluation.
 	Tasks []*TaskRecord `protobuf:"bytes,2,rep,name=tasks,proto3" json:"tasks,omitempty"`
 	// The slots whose updates the aggregation rule kept.
 	Kept []uint32 `protobuf:"varint,3,rep,packed,name=kept,proto3" json:"kept,omitempty"`
 	Loss float32  `protobuf:"fixed32,4,opt,name=loss,proto3" json:"loss,omitempty"`
-	// The hash of the model's weights after the round.
+	// The hash of the model's weights after the round. In an evaluation, it is the hash of the kept weights.
 	ModelHash []byte `protobuf:"bytes,5,opt,name=model_hash,json=modelHash,proto3" json:"model_hash,omitempty"`
 	// The Task.exponent of the tasks of the round's slots.
 	Exponent      int32 `protobuf:"zigzag32,6,opt,name=exponent,proto3" json:"exponent,omitempty"`
@@ -799,7 +814,7 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x15\n" +
 	"\x06job_id\x18\x02 \x01(\tR\x05jobId\x12\x12\n" +
 	"\x04spec\x18\x03 \x01(\fR\x04spec\x12)\n" +
-	"\x10audit_commitment\x18\x04 \x01(\fR\x0fauditCommitment\"\xbd\x02\n" +
+	"\x10audit_commitment\x18\x04 \x01(\fR\x0fauditCommitment\"\xdc\x02\n" +
 	"\aOutcome\x12(\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x12.assay.v1.JobStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12'\n" +
@@ -808,7 +823,9 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\ttest_loss\x18\x05 \x01(\x01R\btestLoss\x12#\n" +
 	"\rtest_accuracy\x18\x06 \x01(\x01R\ftestAccuracy\x12\x1b\n" +
 	"\taudit_key\x18\a \x01(\fR\bauditKey\x127\n" +
-	"\tconfusion\x18\b \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\"\xb2\x01\n" +
+	"\tconfusion\x18\b \x01(\v2\x19.assay.v1.ConfusionMatrixR\tconfusion\x12\x1d\n" +
+	"\n" +
+	"kept_round\x18\t \x01(\rR\tkeptRound\"\xb2\x01\n" +
 	"\vRoundRecord\x12\x14\n" +
 	"\x05round\x18\x01 \x01(\rR\x05round\x12*\n" +
 	"\x05tasks\x18\x02 \x03(\v2\x14.assay.v1.TaskRecordR\x05tasks\x12\x12\n" +
@@ -837,14 +854,15 @@ const file_assay_v1_transcript_proto_rawDesc = "" +
 	"\x05wrong\x18\x02 \x01(\v2\x11.assay.v1.ReceiptR\x05wrong\x12\x1b\n" +
 	"\ttrue_hash\x18\x03 \x01(\fR\btrueHash\x12/\n" +
 	"\twitnesses\x18\x04 \x03(\v2\x11.assay.v1.ReceiptR\twitnesses\x12$\n" +
-	"\x03job\x18\x05 \x01(\v2\x12.assay.v1.JobStartR\x03job*\x93\x01\n" +
+	"\x03job\x18\x05 \x01(\v2\x12.assay.v1.JobStartR\x03job*\xaf\x01\n" +
 	"\n" +
 	"AuditCause\x12\x1b\n" +
 	"\x17AUDIT_CAUSE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10AUDIT_CAUSE_DRAW\x10\x01\x12\x19\n" +
 	"\x15AUDIT_CAUSE_LAST_TASK\x10\x02\x12\x19\n" +
 	"\x15AUDIT_CAUSE_SUSPICION\x10\x03\x12\x1c\n" +
-	"\x18AUDIT_CAUSE_OTHER_RESULT\x10\x04B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\x18AUDIT_CAUSE_OTHER_RESULT\x10\x04\x12\x1a\n" +
+	"\x16AUDIT_CAUSE_VALIDATION\x10\x05B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_transcript_proto_rawDescOnce sync.Once

@@ -80,7 +80,7 @@ def fit(
             # The download copies a base from the scratch folder, and so does not fetch it.
             with _explaining(faults):
                 job.wait(progress=progress).download(out)
-    steps = job.rounds * job.spec.get("local", {}).get("steps", 1)
+    steps = (job.kept_round or job.round) * job.spec.get("local", {}).get("steps", 1)
     counted = {name: count * steps for name, count in counters.items()}
     state.load(module, Path(job.directory or out, "model.safetensors"), changing, counted)
     return job

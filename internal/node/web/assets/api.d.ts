@@ -60,6 +60,7 @@ export interface EncodingSpec_OneBit { }
 export interface Entry { time?: string; kind: string; credit: string; debit: string; job_id: string; job_name: string; txid: string; kind_code: ("ENTRY_KIND_UNSPECIFIED" | "ENTRY_KIND_DEPOSIT" | "ENTRY_KIND_MINT" | "ENTRY_KIND_ESCROW" | "ENTRY_KIND_TOP_UP" | "ENTRY_KIND_REFUND" | "ENTRY_KIND_WITHDRAWAL" | "ENTRY_KIND_CANCELLED_WITHDRAWAL" | "ENTRY_KIND_BOOKED" | "ENTRY_KIND_ASSIGNED" | "ENTRY_KIND_REVERSED" | "ENTRY_KIND_REPAID" | "ENTRY_KIND_FEE" | "ENTRY_KIND_ROUNDING" | "ENTRY_KIND_SWEEP" | "ENTRY_KIND_COVERED"); }
 export interface EscapeChance { wrong_updates: number; chance: number; }
 export interface Evidence { task?: Task; wrong?: Receipt; true_hash: string; witnesses: Receipt[]; job?: JobStart; }
+export interface Extension { id: string; rounds: number; budget?: string; accept_suspect_tasks: boolean; }
 export interface FindLeaderRequest { }
 export interface FindLeaderResponse { leader: string; coordinators: string[]; cluster_id: string; }
 export interface FindMissingBlobsRequest { hashes: string[]; }
@@ -99,8 +100,8 @@ export interface HeldMoney { account: string; address: string; amount: string; }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; dismissed: boolean; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
 export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT" | "INVITATION_KIND_REFEREE"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
-export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; coverage?: Coverage; }
-export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; }
+export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; kept_round: number; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; coverage?: Coverage; }
+export interface JobSpec { name?: string; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; keep?: string; patience?: number; slot_noise?: number; extends?: Parent; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
 export interface ListAccountsRequest { }
 export interface ListAccountsResponse { accounts: Account[]; }
@@ -147,9 +148,10 @@ export interface ModelSpec_Resnet { depth?: number; width?: number; }
 export interface OptimizerSpec { sgd?: OptimizerSpec_Sgd; adam?: OptimizerSpec_Adam; adamw?: OptimizerSpec_Adam; }
 export interface OptimizerSpec_Adam { lr?: number; betas: number[]; eps?: number; weight_decay?: number; }
 export interface OptimizerSpec_Sgd { lr?: number; momentum?: number; nesterov?: boolean; weight_decay?: number; }
-export interface Outcome { state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; validation_loss: number; validation_accuracy: number; test_loss: number; test_accuracy: number; audit_key: string; confusion?: ConfusionMatrix; }
+export interface Outcome { state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; validation_loss: number; validation_accuracy: number; test_loss: number; test_accuracy: number; audit_key: string; confusion?: ConfusionMatrix; kept_round: number; }
 export interface PardonPeerRequest { peer_id: string; request_id: string; }
 export interface PardonPeerResponse { returned: string; }
+export interface Parent { job: string; round: number; checkpoint: string; }
 export interface Pass { number: string; secret: string; patience_millis: string; relay: string; }
 export interface PausePayoutsRequest { undo: boolean; request_id: string; }
 export interface PausePayoutsResponse { }
@@ -161,7 +163,7 @@ export interface PutBlobResponse { hash: string; }
 export interface PutGradientRequest { header?: PutGradientRequest_Header; chunk?: string; }
 export interface PutGradientRequest_Header { pass?: Pass; fragment: number; size: number; }
 export interface PutGradientResponse { }
-export interface QuoteJobRequest { spec?: JobSpec; }
+export interface QuoteJobRequest { spec?: JobSpec; extension?: Extension; }
 export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; tokens: string; }
 export interface Receipt { public_key: string; update_hash: string; signature: string; tag?: Tag; }
 export interface RecognizeTokenRequest { id: string; nonce: string; }
@@ -197,13 +199,13 @@ export interface SetPayoutAddressRequest { address: string; }
 export interface SetPayoutAddressResponse { }
 export interface SetTermsRequest { terms?: Terms; request_id: string; }
 export interface SetTermsResponse { terms?: Terms; }
-export interface SubmitJobRequest { spec?: JobSpec; request_id: string; }
+export interface SubmitJobRequest { spec?: JobSpec; request_id: string; extension?: Extension; }
 export interface SubmitJobResponse { job?: Job; }
 export interface Tag { challenge: string; product: string; tail_hash: string; signature: string; }
 export interface TakeBucketRequest { }
 export interface TakeBucketResponse { }
 export interface Task { job_id: string; split: ("SPLIT_UNSPECIFIED" | "SPLIT_TRAIN" | "SPLIT_VALIDATION" | "SPLIT_TEST"); round: number; index: number; model_hash: string; exponent: number; }
-export interface TaskRecord { receipt?: Receipt; attempt?: Attempt; audit_rate: number; confirmations: Receipt[]; refereed: boolean; audit_cause: ("AUDIT_CAUSE_UNSPECIFIED" | "AUDIT_CAUSE_DRAW" | "AUDIT_CAUSE_LAST_TASK" | "AUDIT_CAUSE_SUSPICION" | "AUDIT_CAUSE_OTHER_RESULT"); }
+export interface TaskRecord { receipt?: Receipt; attempt?: Attempt; audit_rate: number; confirmations: Receipt[]; refereed: boolean; audit_cause: ("AUDIT_CAUSE_UNSPECIFIED" | "AUDIT_CAUSE_DRAW" | "AUDIT_CAUSE_LAST_TASK" | "AUDIT_CAUSE_SUSPICION" | "AUDIT_CAUSE_OTHER_RESULT" | "AUDIT_CAUSE_VALIDATION"); }
 export interface Terms { price?: string; fee_basis_points?: number; pause_limit?: string; retention?: string; invite_only?: boolean; difficulty?: string; subnet_workers?: number; account_jobs?: number; account_storage_mib?: number; max_heal_window?: number; confirmations?: number; payout_interval?: string; min_payout?: string; daily_cap?: string; min_stake?: string; unbonding_time?: string; }
 export interface Token { id: string; account: string; label: string; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; session: boolean; replaces: string[]; }
 export interface TopUpJobRequest { id: string; amount: string; request_id: string; }
