@@ -94,6 +94,9 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 				lost := filter(files, func(f unpack.File) bool { return isLeftOutData(f) && f.Ext() != loose[0].Ext() })
 				err = r.checkPassedOver(lost, len(loose), "beside "+listFiles(loose), "set file to the one to read")
 			}
+			if err == nil {
+				r.noteUnread(files, loose)
+			}
 			return f, loose, err
 		}
 		files, err = loose[0].Entries()

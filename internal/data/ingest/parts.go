@@ -87,3 +87,14 @@ func (r *reading) noteParts(splits [dataset.Test + 1][]unpack.File) {
 		}
 	}
 }
+
+// noteUnread names the files of a source that are not among those that are read, such as a sample submission.
+func (r *reading) noteUnread(all, read []unpack.File) {
+	isRead := make(map[string]bool, len(read))
+	for _, f := range read {
+		isRead[f.Name] = true
+	}
+	if unread := filter(all, func(f unpack.File) bool { return !isRead[f.Name] }); len(unread) > 0 {
+		r.note("these files only accompany the data, by their names, and are left out: %s", listFiles(unread))
+	}
+}

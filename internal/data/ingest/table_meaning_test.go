@@ -114,7 +114,7 @@ func TestACompetitionsTestFileIsLeftForPredicting(t *testing.T) {
 	train := column("Age,Survived", 20, func(i int) string { return fmt.Sprint(i, ",", i%2) })
 	for _, test := range []string{"Age\n5\n6\n", "ImageId,Age\n1,5\n2,6\n", "Age,Survived\n5,\n6,?\n"} {
 		content := texts{"train.csv": train, "test.csv": test, "sampleSubmission.csv": "Id,Survived\n1,0\n"}
-		says(t, readsAs(t, train, content, ""), "test.csv has no labels")
+		says(t, readsAs(t, train, content, ""), "test.csv has no labels", "left out: sampleSubmission.csv")
 	}
 }
 
