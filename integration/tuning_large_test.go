@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -23,14 +24,18 @@ func TestAModelOfEightBillionIsQuotedFromItsConfig(t *testing.T) {
 	modeltest.WriteText(t, folder, llamaConfig(32, 4096, 14336, 128256, false))
 	file := tuningFile(t, source(folder), "lora: {rank: 16}", modeltest.Chats(t, 2000), "slots: 7\nepochs: 1")
 	quote := assay[struct {
-		Work   float64 `json:",string"`
-		Tokens float64
+		Work    float64 `json:",string"`
+		Tokens  float64
+		Refusal string
 	}](t, d.on("job", "quote", file)...)
 	// At the local price, an operation costs a piconero. Each weight of the layers takes four for each token.
 	perToken := quote.Work / quote.Tokens
 	t.Logf("the quote is for %.0f tokens, at %.3g operations each", quote.Tokens, perToken)
 	if quote.Tokens < 50_000 || perToken < 4*7e9 || perToken > 8*8e9 {
 		t.Error("that is not the work of such a model")
+	}
+	if !strings.Contains(quote.Refusal, "assay invite referee") {
+		t.Errorf("a cluster without a referee says %q of the job", quote.Refusal)
 	}
 }
 
@@ -48,10 +53,10 @@ func TestAModelOfABillionTrainsInLittleMoreThanItsBase(t *testing.T) {
 			j.Tokens, j.Audits, j.BytesData, j.BytesDown, j.BytesUp, j.TokensPerSecond)
 		return j
 	}
-	checkCoordinators := func(referee member) {
+	checkCoordinators := func() {
 		for _, c := range d.Coordinators {
 			t.Logf("the coordinator at %s (leader: %v) has taken %.0f MB", c.Addr, c == d.leader(), c.peakMB(t))
-			if c != referee && c.peakMB(t) >= 500 {
+			if c.peakMB(t) >= 500 {
 				t.Error("that is too much")
 			}
 		}
@@ -65,7 +70,7 @@ func TestAModelOfABillionTrainsInLittleMoreThanItsBase(t *testing.T) {
 	if model.Parameters < 1e9 || first.Tokens < 900 || workerMB > baseMB+1500 {
 		t.Error("the job is too small, or the worker too large")
 	}
-	checkCoordinators(member{})
+	checkCoordinators()
 	if extra := first.BytesData - model.BaseBytes; extra < 0 || extra > 1<<20 {
 		t.Errorf("the worker has fetched the base and %d bytes more", extra)
 	}
@@ -76,5 +81,5 @@ func TestAModelOfABillionTrainsInLittleMoreThanItsBase(t *testing.T) {
 	if second := submit(64, "rounds: 1"); second.BytesData > 1<<20 || second.Audits == 0 {
 		t.Error("the second job has fetched the base, or the leader has not refereed it")
 	}
-	checkCoordinators(d.leader())
+	checkCoordinators()
 }

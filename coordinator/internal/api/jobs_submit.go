@@ -167,7 +167,7 @@ func resolveAndPrice(
 		return nil, err
 	}
 	l := leaderOf(ctx)
-	if err := l.CheckFits(job, spec.GetAuditRate() > 0 || job.Chooses()); err != nil {
+	if err := l.CheckFits(job); err != nil {
 		return nil, err
 	} else if err := checkParent(ctx, job); err != nil {
 		return nil, err
@@ -181,8 +181,16 @@ func resolveAndPrice(
 	tariff := pricing.NewTariff(inForce, spec)
 	p.spec = spec
 	p.quote, err = tariff.Quote(job)
-	if err != nil || forQuote {
-		return p, err
+	if err != nil {
+		return nil, err
+	}
+	if refusal := l.CheckRefereed(job); refusal != nil && (spec.GetAuditRate() > 0 || job.Chooses()) {
+		p.quote.Refusal, err = refusal.Error(), refusal
+	}
+	if forQuote {
+		return p, nil
+	} else if err != nil {
+		return nil, err
 	}
 	p.inputs, p.warnings = append(data.Blobs(), jobinfo.ModelFiles(spec)...), jobspec.Warnings(job)
 	if job.First > 0 {

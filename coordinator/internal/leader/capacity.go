@@ -87,8 +87,8 @@ func (l *Leader) hasReferee() (has bool) {
 	return has
 }
 
-// CheckFits returns a *jobspec.Error if the leader could never run a job, or could not have it audited.
-func (l *Leader) CheckFits(job *training.Job, audited bool) error {
+// CheckFits returns a *jobspec.Error if the leader could never run a job.
+func (l *Leader) CheckFits(job *training.Job) error {
 	n := l.needsOf(job)
 	if err := l.Memory.Check(n.memory); err != nil {
 		return &jobspec.Error{Field: "model", Problem: strings.TrimPrefix(err.Error(), "this ")}
@@ -96,7 +96,13 @@ func (l *Leader) CheckFits(job *training.Job, audited bool) error {
 		return &jobspec.Error{Field: "model", Problem: fmt.Sprintf(
 			"takes %d MiB of the leader's disk with %d slots, and the coordinators' --spill-disk has room for %d; "+
 				"make it smaller, or raise that", n.disk>>20, job.Slots, l.disk.Largest()>>20)}
-	} else if audited && !l.canReferee(n) && !l.hasReferee() {
+	}
+	return nil
+}
+
+// CheckRefereed returns a *jobspec.Error if nobody could referee a job's tasks in time.
+func (l *Leader) CheckRefereed(job *training.Job) error {
+	if n := l.needsOf(job); !l.canReferee(n) && !l.hasReferee() {
 		return &jobspec.Error{Field: "model", Problem: fmt.Sprintf(
 			"has tasks that take the leader about %v to check, its --referee-time is %v, and the cluster has no "+
 				"referee; make batch_size or local.steps smaller, or have the operator add one with assay invite referee",

@@ -53,6 +53,10 @@ func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []st
 	if q.GetTokens() > 0 {
 		result["tokens"] = q.GetTokens()
 	}
+	if q.GetRefusal() != "" {
+		result["refusal"] = q.GetRefusal()
+		a.Warn([]string{"the cluster would refuse this job: " + q.GetRefusal()})
+	}
 	return a.Report(result, func(t *app.Table) {
 		t.Row("work\t%s %s, at %s for 10^12 operations", work, unit, price)
 		t.Row("audits\tup to %s", audits)

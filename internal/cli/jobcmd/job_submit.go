@@ -129,6 +129,9 @@ func (s *submission) agreeToCost(
 	ctx context.Context, budget string, fetch func() (*assayv1.QuoteJobResponse, error),
 ) error {
 	quote, err := fetch()
+	if quote.GetRefusal() != "" { // the job is refused before its files are uploaded
+		err = status.Error(codes.InvalidArgument, quote.GetRefusal())
+	}
 	refused := status.Code(err) == codes.InvalidArgument || status.Code(err) == codes.NotFound
 	if refused && slices.Contains(s.Typed, "request-id") {
 		return nil // a retry gets the reply of the first attempt, even if the job would be refused by now

@@ -1036,7 +1036,9 @@ type QuoteJobResponse struct {
 	Balance   uint64 `protobuf:"varint,8,opt,name=balance,proto3" json:"balance,omitempty"`
 	PlayMoney bool   `protobuf:"varint,9,opt,name=play_money,json=playMoney,proto3" json:"play_money,omitempty"`
 	// How many tokens the job's training tasks read in all. It is 0 unless the job tunes a pretrained model.
-	Tokens        uint64 `protobuf:"varint,10,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	Tokens uint64 `protobuf:"varint,10,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	// Why the cluster would refuse the job as things stand, although it can price it. It is empty if there is no reason.
+	Refusal       string `protobuf:"bytes,40,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1139,6 +1141,13 @@ func (x *QuoteJobResponse) GetTokens() uint64 {
 		return x.Tokens
 	}
 	return 0
+}
+
+func (x *QuoteJobResponse) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
 }
 
 type TopUpJobRequest struct {
@@ -1932,7 +1941,7 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"k\n" +
 	"\x0fQuoteJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x121\n" +
-	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\x8d\x02\n" +
+	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\xa7\x02\n" +
 	"\x10QuoteJobResponse\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\x04R\x04work\x12\x16\n" +
 	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x10\n" +
@@ -1945,7 +1954,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"play_money\x18\t \x01(\bR\tplayMoney\x12\x16\n" +
 	"\x06tokens\x18\n" +
-	" \x01(\x04R\x06tokens\"X\n" +
+	" \x01(\x04R\x06tokens\x12\x18\n" +
+	"\arefusal\x18( \x01(\tR\arefusal\"X\n" +
 	"\x0fTopUpJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12\x1d\n" +
