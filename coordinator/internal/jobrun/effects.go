@@ -24,24 +24,23 @@ type Weights struct {
 	Tensor Tensor
 }
 
-// Retain takes another reference to a tensor, and Release gives one up.
-type (
-	Retain  struct{ Tensor Tensor }
-	Release struct{ Tensor Tensor }
-)
+// Retain takes another reference to a tensor.
+type Retain struct{ Tensor Tensor }
 
-// Open reads the job's spec and puts the job on the schedule. Close takes the job off the schedule again.
-type (
-	Open  struct{ Job *replicapb.Job }
-	Close struct{}
-)
+// Release gives up one reference to a tensor.
+type Release struct{ Tensor Tensor }
 
-// Reserve waits for the job's share of the leader's memory and disk. Unreserve gives that share back or stops waiting
-// for it, and drops the training state.
-type (
-	Reserve   struct{}
-	Unreserve struct{}
-)
+// Open reads the job's spec, and puts the job on the schedule.
+type Open struct{ Job *replicapb.Job }
+
+// Close takes the job off the schedule.
+type Close struct{}
+
+// Reserve waits for the job's share of the leader's memory and disk.
+type Reserve struct{}
+
+// Unreserve gives back the job's share or stops waiting for it, and drops the training state.
+type Unreserve struct{}
 
 // The machine has at most one of these five effects under way, so they share the training state without a lock.
 type (

@@ -44,13 +44,9 @@ func (m *Machine) attempt(e Retried, purpose string, then func()) {
 	m.emit(e)
 }
 
-// giveUp stops retrying an effect, and ignores its answer. It reports whether the effect was still being attempted.
-func (m *Machine) giveUp(e Retried) bool {
-	i := slices.Index(m.retried, e)
-	if i >= 0 {
-		m.retried = slices.Delete(m.retried, i, i+1)
-	}
-	return i >= 0
+// giveUp stops retrying an effect, and ignores its answer.
+func (m *Machine) giveUp(e Retried) {
+	m.retried = slices.DeleteFunc(m.retried, func(other Retried) bool { return other == e })
 }
 
 func (e Done) apply(m *Machine) {

@@ -191,7 +191,7 @@ func (w *world) checkModel(j *job) {
 	r := tasks[first].record
 	worker := w.byID[signer(r.GetReceipt())]
 	excused := !worker.invited && len(r.GetConfirmations()) > 0 && !j.bannedAtEnd[signer(r.GetConfirmations()[0])]
-	require(excused, HonestHash, "%s keeps the wrong task %+v of %s", j.id, tasks[first].Task, worker.name)
+	require(excused, HonestHash, "%s keeps the wrong task %+v of %s: %v", j.id, tasks[first].Task, worker.name, r)
 	w.report.Outcomes["an unconvicted accomplice has confirmed a wrong update"]++
 }
 

@@ -93,6 +93,10 @@ func (s *session) deliver(a *assignment) {
 		a.weights.release()
 		a.weights = nil
 	}
+	if a.act == mistags && !a.relayed { // such a worker cheats in every task, with or without a relay
+		a.update[0]++
+		s.lied = true
+	}
 	result := &jobrun.Result{
 		Task: a.task, Receipt: s.receipt(a.update), Standing: l.standing(s.peer),
 		Held: a.relayed, Stale: a.weights == nil, Handle: a,
@@ -126,8 +130,8 @@ func (l *leader) upload(result *jobrun.Result) jobrun.Uploaded {
 		e.Err = errors.New("the update does not have the hash that was signed")
 	case l.fault("the leader's disk fails", 0.01):
 		e.Err, e.Blameless = errors.New("the disk is full"), true
-	case result.TagSignature != nil && result.Tag != tagOf(a.update, result.Tag.Challenge):
-		e.Err = errors.New("the update does not have the tag that its worker signed")
+	case a.act == mistags && a.relayed:
+		e.Err = errors.New("the worker no longer has its update")
 	default:
 		e.Update, e.SquaredNorm = l.newTensor(a.update), 1
 		// Some liars claim that the result is not finite, which would end the job.

@@ -19,9 +19,8 @@ func TestMain(m *testing.M) {
 
 // scratch returns a directory for the state file, in memory where the system has such a place.
 func scratch(t *testing.T) string {
-	if dir, err := os.MkdirTemp("/dev/shm", "assay-sim-"); err == nil {
-		t.Cleanup(func() { jobtest.Check(t, os.RemoveAll(dir)) })
-		return dir
+	if _, err := os.Stat("/dev/shm"); err == nil {
+		t.Setenv("GOTMPDIR", "/dev/shm")
 	}
 	return t.TempDir()
 }
