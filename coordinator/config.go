@@ -73,8 +73,8 @@ type Config struct {
 	// MemoryMiB bounds the memory of all jobs that run at once, together with the calls that read models and datasets.
 	// Further jobs and calls wait, and one that could never fit is refused.
 	MemoryMiB int
-	// SpillMiB bounds the disk for the weights, updates and checkpoints that the leader does not keep in memory. Further
-	// jobs wait, and a job that needs more than this by itself is refused. The default is 64 GiB.
+	// SpillMiB bounds the disk for the weights, updates and checkpoints that the leader does not keep in memory.
+	// Further jobs wait, and a job that needs more than this by itself is refused. The default is 64 GiB.
 	SpillMiB int
 	// RefereeTime is the longest that the leader's CPU may take to check one task. A job with longer tasks is refused
 	// unless the cluster has a referee. The default is 10 minutes.

@@ -38,8 +38,9 @@ func TestAThousandWorkersFinishAJobOnOneLeader(t *testing.T) {
 				})
 			}
 			file := func(rounds int) string {
-				return jobtest.File(t, fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [100]}}\nbatch_size: 2\n"+
-					"slots: %d\nmin_workers: %[2]d\nrounds: %d", idxtest.Noise(t, 4000, 10, 100), workers, rounds))
+				const text = "dataset: {source: %q}\nmodel: {mlp: {hidden: [100]}}\nbatch_size: 2\n" +
+					"slots: %d\nmin_workers: %[2]d\nrounds: %d"
+				return jobtest.File(t, fmt.Sprintf(text, idxtest.Noise(t, 4000, 10, 100), workers, rounds))
 			}
 			c.job("submit", file(1), "--wait") // this job waits until all workers have joined
 			timed, began := file(30), time.Now()

@@ -41,7 +41,7 @@ func startOpenNetwork(t *testing.T, flags ...string) openNetwork {
 	return n
 }
 
-// peer returns the arguments of a peer with a new key. Unless invitee is empty, the peer has an invitation of that kind.
+// peer returns the arguments of a peer with a new key. invitee is the kind of its invitation, or empty for none.
 func (n openNetwork) peer(role, invitee string, flags ...string) []string {
 	join := n.join
 	if invitee != "" {
@@ -71,17 +71,19 @@ func TestACheatUnderNewKeysLeavesMostWorkInTheModel(t *testing.T) {
 	// slots, a wrong update goes unnoticed for a whole heal window in under one run in a hundred.
 	for name, patience := range map[string]int{"at once": 0, "after its probation": 200} {
 		t.Run(name, func(t *testing.T) {
-			n, file := startOpenNetwork(t), jobtest.File(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 5000")
+			n := startOpenNetwork(t)
+			file := jobtest.File(t, "dataset: {name: mnist-small}\nmodel: {linear: {}}\nrounds: 5000")
 			start(t, n.peer("worker", "")...)
 			start(t, n.peer("verifier", "verifier")...)
 			j := assay[countedJob](t, "job", "submit", file)
-			for keys := 0; j.State == "waiting" || j.State == "running"; j = assay[countedJob](t, "job", "status", j.ID) {
+			for keys := 0; j.State == "waiting" || j.State == "running"; {
 				if keys == len(j.Convicted) {
 					attack := fmt.Sprintf("bit_flip@%d,probability=0.03", j.Round+patience)
 					start(t, n.peer("worker", "", "--attack", attack)...)
 					keys++
 				}
 				jobtest.Check(t, wait.For(t.Context(), 200*time.Millisecond)) // each look starts a process
+				j = assay[countedJob](t, "job", "status", j.ID)
 			}
 			kept := float64(j.Coverage.Tasks) / float64(j.Tasks)
 			t.Logf("%d convictions and %d rewinds leave %.1f%% of %d results in the model",

@@ -77,7 +77,8 @@ var importRules = []importRule{
 	{
 		says:  "a job's machine knows of no socket, tensor or process",
 		these: "coordinator/internal/jobrun",
-		shun:  "github.com/hashicorp/raft coordinator/internal/fleet coordinator/internal/tensors coordinator/internal/referee",
+		shun: "github.com/hashicorp/raft coordinator/internal/fleet coordinator/internal/tensors " +
+			"coordinator/internal/referee",
 	},
 	{
 		says:  "the state machine imports no Raft, reader, client or kernel",

@@ -47,7 +47,8 @@ func WorkerReceipt(m *assayv1.Receipt) Receipt {
 	if tag := m.GetTag(); tag != nil {
 		r.TagSignature = tag.GetSignature()
 		r.Tag = training.Tag{
-			Challenge: codec.Challenge(tag.GetChallenge()), Product: tag.GetProduct(), Tail: blob.Hash(tag.GetTailHash()),
+			Challenge: codec.Challenge(tag.GetChallenge()), Product: tag.GetProduct(),
+			Tail: blob.Hash(tag.GetTailHash()),
 		}
 	}
 	return r

@@ -34,10 +34,12 @@ func (s *script) describe(effect jobrun.Effect) string {
 		return fmt.Sprint("post round ", e.Tasks[0].Round)
 	case *jobrun.Ask:
 		who := map[schedule.Kind]string{
-			schedule.Verifiers: "a verifier", schedule.Referees: "a referee", schedule.CPUReferees: "a referee on a CPU",
+			schedule.Verifiers: "a verifier", schedule.Referees: "a referee",
+			schedule.CPUReferees:                   "a referee on a CPU",
 			schedule.Verifiers | schedule.Referees: "any witness",
 		}[e.Request.First]
-		return fmt.Sprintf("%s %s for %s", map[bool]string{false: "ask", true: "wait for"}[e.Request.Insist], who, place(e.Task))
+		verb := map[bool]string{false: "ask", true: "wait for"}[e.Request.Insist]
+		return fmt.Sprintf("%s %s for %s", verb, who, place(e.Task))
 	case *jobrun.Recompute:
 		how := map[audit.Examiner]string{audit.LeaderCPU: " on the CPU", audit.LeaderAgain: " on other kernels"}
 		return "recompute " + place(e.Task) + how[e.Examiner]
@@ -67,7 +69,8 @@ func (s *script) describeCommand(c *replicapb.Command) string {
 			n    uint32
 			what string
 		}{
-			{share.GetTasks(), "tasks"}, {share.GetUnaudited(), "unaudited"}, {uint32(len(share.GetVouched())), "vouching verifiers"},
+			{share.GetTasks(), "tasks"}, {share.GetUnaudited(), "unaudited"},
+			{uint32(len(share.GetVouched())), "vouching verifiers"},
 			{uint32(len(share.GetConfirmed())), "confirming verifiers"}, {share.GetVerified(), "audits"},
 			{share.GetDropped(), "paid but dropped"},
 		} {

@@ -103,7 +103,8 @@ func (s *script) do(d *datadriven.TestData) {
 	case "wanted":
 		s.step(jobrun.Wanted{})
 	case "cancel":
-		jobtest.Check(s.t, s.apply(&replicapb.Command{Kind: &replicapb.Command_Cancel{Cancel: &replicapb.Cancel{JobId: "job"}}}))
+		cancel := &replicapb.Cancel{JobId: "job"}
+		jobtest.Check(s.t, s.apply(&replicapb.Command{Kind: &replicapb.Command_Cancel{Cancel: cancel}}))
 		s.follow()
 	case "status":
 		v := s.machine.View(s.record().Job.GetStatus().GetRewinds())
@@ -173,13 +174,14 @@ func (s *script) submit(d *datadriven.TestData) {
 	jobtest.Check(s.t, err)
 	store := s.store
 	s.t.Cleanup(func() { jobtest.Check(s.t, store.Close()) })
+	submit := &replicapb.Submit{JobId: "job", Spec: spec, AuditKey: make([]byte, 32)}
 	earlier := new(replicapb.Segment)
 	for _, name := range []string{"worker1", "worker2", "worker3"} {
 		earlier.Shares = append(earlier.Shares, &replicapb.Share{Peer: s.id(name), Tasks: 10})
 	}
 	for _, c := range []*replicapb.Command{
 		{Kind: &replicapb.Command_RaiseVersion{RaiseVersion: &replicapb.RaiseVersion{Version: state.Version}}},
-		{Kind: &replicapb.Command_Submit{Submit: &replicapb.Submit{JobId: "job", Spec: spec, AuditKey: make([]byte, 32)}}},
+		{Kind: &replicapb.Command_Submit{Submit: submit}},
 		{Kind: &replicapb.Command_Seal{Seal: &replicapb.Seal{JobId: "job", Segment: earlier}}},
 	} {
 		jobtest.Check(s.t, s.apply(c))

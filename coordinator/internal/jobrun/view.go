@@ -41,7 +41,8 @@ func (m *Machine) View(rewinds uint32) View {
 		ask, _ := t.asking.(*Ask)
 		return ask != nil && ask.Request.Insist
 	}
-	if r.round == nil && r.stop == nil && len(m.audits.open) > 0 && (m.awaitsAudits() || len(r.open) >= maxSegmentRounds) {
+	tooFarAhead := m.awaitsAudits() || len(r.open) >= maxSegmentRounds
+	if r.round == nil && r.stop == nil && len(m.audits.open) > 0 && tooFarAhead {
 		helpers := "verifiers"
 		if slices.ContainsFunc(m.audits.open, insists) {
 			helpers = "referees"
@@ -74,7 +75,8 @@ func (m *Machine) unsealedAfter(status *assayv1.Job) []*round {
 		return nil
 	}
 	rounds := m.run.unsealed()
-	if i := slices.IndexFunc(rounds, func(rd *round) bool { return uint32(rd.number) == status.GetSealedRound() }); i >= 0 {
+	isNext := func(rd *round) bool { return uint32(rd.number) == status.GetSealedRound() }
+	if i := slices.IndexFunc(rounds, isNext); i >= 0 {
 		return rounds[i:]
 	}
 	return nil

@@ -58,7 +58,7 @@ func (l *Leader) needsOf(job *training.Job) needs {
 	if n.disk == n.resident && job.CheckpointBytes() <= tensors.LargestResident {
 		n.disk = 0
 	}
-	child := 2*weights + int64(job.TaskBytes()) + int64(min(job.Data.Bytes(), dataset.ReaderCacheBytes))
+	child := 2*weights + int64(job.TaskBytes()) + min(job.Data.Bytes(), dataset.ReaderCacheBytes)
 	n.memory = job.StepBytes() + n.resident + child
 	const longest = 1000 * time.Hour
 	seconds := float64(operations) / threadRate / float64(l.Threads)
@@ -105,7 +105,8 @@ func (l *Leader) CheckRefereed(job *training.Job) error {
 	if n := l.needsOf(job); !l.canReferee(n) && !l.hasReferee() {
 		return &jobspec.Error{Field: "model", Problem: fmt.Sprintf(
 			"has tasks that take the leader about %v to check, its --referee-time is %v, and the cluster has no "+
-				"referee; make batch_size or local.steps smaller, or have the operator add one with assay invite referee",
+				"referee; make batch_size or local.steps smaller, "+
+				"or have the operator add one with assay invite referee",
 			max(n.cpuTime.Round(time.Second), time.Second), l.RefereeTime)}
 	}
 	return nil

@@ -62,7 +62,8 @@ func (j *job) commit(c *replicapb.Command) error {
 	l.forgetStandings()
 	if seal := c.GetSeal(); err == nil && seal.GetOutcome() != nil {
 		j.log.Info("the job has ended", "state", seal.GetOutcome().GetState(),
-			"round", seal.GetSegment().GetEndRound(), "model_hash", hex.EncodeToString(seal.GetSegment().GetModelHash()))
+			"round", seal.GetSegment().GetEndRound(),
+			"model_hash", hex.EncodeToString(seal.GetSegment().GetModelHash()))
 	}
 	var record jobrun.Record
 	if err := l.Node.State.View(func(tx *state.Tx) { record = jobrun.ReadRecord(tx, tx.Job(j.id)) }); err != nil {

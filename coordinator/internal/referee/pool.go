@@ -52,7 +52,9 @@ type Pool struct {
 
 // NewPool returns a pool, which starts its children as it needs them. The caller must close each of its queues.
 func NewPool(c Config) *Pool {
-	return &Pool{config: c, children: semaphore.NewWeighted(mostChildren), long: semaphore.NewWeighted(mostChildren - 1)}
+	return &Pool{
+		config: c, children: semaphore.NewWeighted(mostChildren), long: semaphore.NewWeighted(mostChildren - 1),
+	}
 }
 
 // Recomputed returns how many tasks the pool has recomputed.

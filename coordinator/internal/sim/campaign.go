@@ -132,7 +132,8 @@ func (w *world) jobPaused(j *job) {
 	w.report.Faults["a job runs out of money"]++
 	w.after(w.between(0, pick(w, time.Second, time.Second, 2*time.Minute)), func() {
 		if amount := min(j.quote-w.record(j).GetStatus().GetBudget(), j.quote/4+1); amount > 0 {
-			w.request(&replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: &replicapb.TopUp{JobId: j.id, Amount: amount}}})
+			topUp := &replicapb.TopUp{JobId: j.id, Amount: amount}
+			w.request(&replicapb.Command{Kind: &replicapb.Command_TopUp{TopUp: topUp}})
 			if w.record(j).GetStatus().GetPauseTime() != nil {
 				w.jobPaused(j)
 			}

@@ -47,11 +47,12 @@ func (w *world) tasksOf(j *job, before, s *replicapb.Segment) (tasks []sealedTas
 	}
 	err := transcript.ReaderAfter(before.GetTranscriptHead(), piece).Rounds(func(r *assayv1.RoundRecord) {
 		planned := j.plan.Evaluation()
-		if round < j.rounds {
+		switch {
+		case round < j.rounds:
 			planned = j.plan.Round(round, 0)
-		} else if j.keepsBest && round == j.rounds {
+		case j.keepsBest && round == j.rounds:
 			planned = j.plan.LastValidation(round)
-		} else if j.keepsBest {
+		case j.keepsBest:
 			planned = j.plan.Test()
 		}
 		require(int(r.GetRound()) == min(round, j.rounds) && len(r.GetTasks()) == len(planned), PaidOnce,
@@ -115,7 +116,8 @@ func (w *world) jobEnded(j *job, outcome *assayv1.Outcome) {
 		j.bannedAtEnd[peer] = true
 	}
 	w.report.Outcomes["a rewind"] += int(status.GetRewinds())
-	require(status.GetSpent() <= j.quote, WithinQuote, "%s cost %d, and its quote was %d", j.id, status.GetSpent(), j.quote)
+	require(status.GetSpent() <= j.quote, WithinQuote,
+		"%s cost %d, and its quote was %d", j.id, status.GetSpent(), j.quote)
 	w.checkPay(j, status)
 }
 
@@ -162,7 +164,8 @@ func (w *world) checkPay(j *job, status *assayv1.Job) {
 			"%s owes %s %d, and the ledger has %d", j.id, p.name, vested[id], booked[id])
 	}
 	if status.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED {
-		require(status.GetSpent() == total, PaidOnce, "%s spent %d on segments worth %d", j.id, status.GetSpent(), total)
+		require(status.GetSpent() == total, PaidOnce,
+			"%s spent %d on segments worth %d", j.id, status.GetSpent(), total)
 	}
 }
 
@@ -171,7 +174,8 @@ func (w *world) checkModel(j *job) {
 	record := w.record(j)
 	status, want := record.GetStatus(), assayv1.JobState_JOB_STATE_SUCCEEDED
 	if status.GetState() == assayv1.JobState_JOB_STATE_CANCELLED {
-		require(record.GetCancelling() || j.budgetShare > 0 || j.divergesIn > 0, Progress, "%s: %s", j.id, status.GetReason())
+		require(record.GetCancelling() || j.budgetShare > 0 || j.divergesIn > 0, Progress,
+			"%s: %s", j.id, status.GetReason())
 		return // a cancelled job does not wait for the audits of its last tasks
 	}
 	rounds := j.rounds

@@ -166,7 +166,8 @@ func (j *runningJob) open() {
 	}
 	j.scheduled = true
 	l.board.Open(schedule.Job{
-		ID: j.id, Slots: j.slots, MinWorkers: j.minWorkers, Tolerates: guard.Tolerates(j.plan.Job), BucketSize: j.bucketSize,
+		ID: j.id, Slots: j.slots, MinWorkers: j.minWorkers,
+		Tolerates: guard.Tolerates(j.plan.Job), BucketSize: j.bucketSize,
 	})
 	j.step(jobrun.Opened{Plan: j.plan})
 }

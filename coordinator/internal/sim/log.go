@@ -99,11 +99,12 @@ func (j *runningJob) convict(e *jobrun.Convict) {
 		}
 		var banned bool
 		l.view(func(tx *state.Tx) { banned = tx.Banned(cheat.id) })
-		if banned {
+		switch {
+		case banned:
 			done(nil)
-		} else if l.now.Before(l.weather.outageEnds) {
+		case l.now.Before(l.weather.outageEnds):
 			done(errOutage)
-		} else {
+		default:
 			for _, other := range l.running {
 				if other.machine.Touched(cheat.id) {
 					c.TouchedJobs = append(c.TouchedJobs, other.id)

@@ -110,7 +110,8 @@ func (p *peer) receipt(update blob.Hash) audit.Receipt {
 
 // tagOf stands in for the tag of an update.
 func tagOf(update blob.Hash, c codec.Challenge) training.Tag {
-	return training.Tag{Challenge: c, Product: binary.LittleEndian.Uint64(blob.Sum(slices.Concat(update[:], c[:])).Bytes())}
+	mixed := blob.Sum(slices.Concat(update[:], c[:]))
+	return training.Tag{Challenge: c, Product: binary.LittleEndian.Uint64(mixed[:])}
 }
 
 func tagged(r audit.Receipt, update blob.Hash, c *codec.Challenge) audit.Receipt {

@@ -57,7 +57,8 @@ func TestPlantedBugsAreCaughtAndReplayed(t *testing.T) {
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
 			program := t.TempDir() + "/sim.test"
-			if out, err := exec.Command("go", "test", "-c", "-o", program, "-overlay", bug.Overlay(t)).CombinedOutput(); err != nil {
+			build := exec.Command("go", "test", "-c", "-vet=off", "-o", program, "-overlay", bug.Overlay(t))
+			if out, err := build.CombinedOutput(); err != nil {
 				t.Fatalf("%v: %s", err, out)
 			}
 			run := func(test, seed string) string {

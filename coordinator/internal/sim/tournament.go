@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -76,7 +75,9 @@ func Strategies() []Strategy {
 		{"Lazy in 1 task of 10 after probation", lazy(0.1)},
 		{"Lazy in 1 task of 100 after probation", lazy(0.01)},
 		{"Lazy in 1 task of 1,000 after probation", lazy(0.001)},
-		{"Flips a bit in 1 task of 100 after probation", func(p *player) { p.join(p.cheats(p.NewKeyTasks, 0.01, flips)) }},
+		{"Flips a bit in 1 task of 100 after probation", func(p *player) {
+			p.join(p.cheats(p.NewKeyTasks, 0.01, flips))
+		}},
 		{"Lazy in 10 tasks, and then honest in its last before it leaves", (*player).cheatAndLeave},
 		{"New keys without end, each flipping a bit in 3 tasks of 100", func(p *player) {
 			p.keepJoining(p.cheats(0, 0.03, flips))
@@ -85,7 +86,9 @@ func Strategies() []Strategy {
 			p.keepJoining(p.cheats(p.NewKeyTasks, 0.03, flips))
 		}},
 		{"A patient saboteur with three keys that strike in turn", (*player).sabotage},
-		{"Lazy in 1 task of 10 after probation, with a colluding verifier", func(p *player) { p.collude(p.NewKeyTasks) }},
+		{"Lazy in 1 task of 10 after probation, with a colluding verifier", func(p *player) {
+			p.collude(p.NewKeyTasks)
+		}},
 		{"Lazy in 1 task of 10 from its first, with a colluding verifier", func(p *player) { p.collude(0) }},
 		{"An owner whose own worker brings about a rewind, and who then cancels", (*player).rewindOwnJob},
 		{"An owner whose own worker is lazy in 1 task of 100", func(p *player) {
@@ -224,6 +227,6 @@ func (p *player) score() (s Score) {
 			s.Wrong++
 		}
 	}
-	s.Kept, s.Results, s.Destroyed = float64(len(tasks)), float64(record.GetStatus().GetTasks()), math.Max(s.Destroyed, 0)
+	s.Kept, s.Results = float64(len(tasks)), float64(record.GetStatus().GetTasks())
 	return s
 }

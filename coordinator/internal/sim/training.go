@@ -62,7 +62,8 @@ func (j *runningJob) consume(updates []jobrun.Tensor) (hashes []blob.Hash) {
 
 func (j *runningJob) progress() jobrun.Progress {
 	s := j.state
-	p := jobrun.Progress{Round: s.round, Weights: jobrun.Weights{Hash: s.weights, Tensor: j.leader.newTensor(s.weights)}}
+	weights := jobrun.Weights{Hash: s.weights, Tensor: j.leader.newTensor(s.weights)}
+	p := jobrun.Progress{Round: s.round, Weights: weights}
 	if s.diverged {
 		p.Diverged = &training.DivergedError{Round: s.round - 1, Cause: "the loss exploded"}
 	}

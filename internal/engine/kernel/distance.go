@@ -16,8 +16,8 @@ const innerBlock = 1024
 // computed from inner products is trusted.
 const leastShare = 0x1p-6
 
-// WindowUnit is what the length of a window must be a multiple of, unless the window is a vector's last. A sum over such
-// windows has the bits of the sum over the whole vector.
+// WindowUnit is what the length of a window must be a multiple of, unless the window is a vector's last. A sum over
+// such windows has the bits of the sum over the whole vector.
 const WindowUnit = sumBlock
 
 // Distances returns the squared Euclidean distance between every two of the vectors, which must have the same length,

@@ -84,14 +84,15 @@ func TestAStepOverWindowsHasTheBitsOfOneInMemory(t *testing.T) {
 func TestAnUpdateIsCheckedAndTaggedInWindows(t *testing.T) {
 	job, updates := roundOf(t, "bucket_size: 4")
 	e, task, challenge := jobtest.Engine(t), job.Round(0, job.Initial().Exponent)[0], codec.Challenge{1}
-	if tag, err := job.TagOf(onDisk{Update: updates[0]}, challenge); err != nil || tag != job.Tag(updates[0], challenge) {
+	tag, err := job.TagOf(onDisk{Update: updates[0]}, challenge)
+	if err != nil || tag != job.Tag(updates[0], challenge) {
 		t.Errorf("the tag is %v, with the error %v", tag, err)
 	}
 	sources := make([]training.Source, len(updates))
 	for slot, u := range updates {
 		sources[slot] = onDisk{Update: u, failsFrom: 500_000}
 	}
-	_, err := job.NewStepper(e).StepFrom(job.Initial(), sources, make([]float32, job.Model.Size()))
+	_, err = job.NewStepper(e).StepFrom(job.Initial(), sources, make([]float32, job.Model.Size()))
 	if !errors.Is(err, errUnreadable) {
 		t.Errorf("a step over an unreadable update gives the error %v", err)
 	}

@@ -54,8 +54,8 @@ type Finding struct {
 	Outsized bool
 }
 
-// A Guard learns the usual size of one running job's updates, and picks out the unusual ones. The zero Guard has seen no
-// update, and so is not calibrated. A Guard is not safe for concurrent use.
+// A Guard learns the usual size of one running job's updates, and picks out the unusual ones. The zero Guard has seen
+// no update, and so is not calibrated. A Guard is not safe for concurrent use.
 type Guard struct {
 	sample []Norms // the norms of the latest audited updates, oldest first
 	misfit []bool  // for each recent update, whether it was outsized or far smaller than usual
