@@ -37,7 +37,8 @@ func TestALocalRunKeepsItsBestModelAndCanBeLengthened(t *testing.T) {
 	longer := trainLine(t, resumed, "keep: best\nrounds: 120", "--resume")
 	for _, field := range []string{"model_hash", "validation_loss", "test_loss"} {
 		if best[field] != short[field] || best[field] != longer[field] {
-			t.Errorf("%s is %v, and %v if stopped there, and %v if resumed", field, best[field], short[field], longer[field])
+			t.Errorf("%s is %v, and %v if stopped there, and %v if resumed",
+				field, best[field], short[field], longer[field])
 		}
 	}
 	if filesOf(t, whole)["model.safetensors"] != filesOf(t, stopped)["model.safetensors"] {
@@ -76,7 +77,8 @@ func TestChoicesThatCannotWorkAreRefused(t *testing.T) {
 	}
 	out := t.TempDir()
 	execute(t, "train", jobtest.File(t, validated+"schedule: linear\nrounds: 2"), "--out", out)
-	status, _, log := execute(t, "train", jobtest.File(t, validated+"schedule: linear\nrounds: 4"), "--out", out, "--resume")
+	longer := jobtest.File(t, validated+"schedule: linear\nrounds: 4")
+	status, _, log := execute(t, "train", longer, "--out", out, "--resume")
 	if status != 2 || !strings.Contains(log, "model: {init:") {
 		t.Errorf("exit status %d: %s", status, log)
 	}

@@ -30,7 +30,8 @@ func (s jobService) specOf(ctx context.Context, r jobRequest) (*assayv1.JobSpec,
 	if e == nil {
 		spec := new(assayv1.JobSpec)
 		proto.Merge(spec, r.GetSpec())
-		spec.Extends = nil // Nobody can vouch for a checkpoint that a caller names, and round 0 leads to the same model.
+		// Nobody can vouch for a checkpoint that a caller names, and training from round 0 leads to the same model.
+		spec.Extends = nil
 		return spec, nil
 	} else if r.GetSpec() != nil {
 		return nil, invalid("extension", "cannot stand beside spec, since an extension has the spec of its parent")

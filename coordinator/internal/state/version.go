@@ -15,8 +15,8 @@ import (
 //
 // Version 3 adds pretrained models. An older coordinator would delete their chunks, and could not run their jobs.
 // Version 4 adds referees, confirmed tasks and dismissals.
-// It also counts each job's recomputed tasks, and pays at least a piconero for each task of a new job. It has extensions
-// too, whose first checkpoint an older coordinator would delete.
+// It also counts each job's recomputed tasks, and pays at least a piconero for each task of a new job.
+// It has extensions too, whose first checkpoint an older coordinator would delete.
 const Version = 4
 
 const versionKey = "version"

@@ -42,6 +42,7 @@ var sourceFlagHelp = map[protoreflect.Name]string{
 	"quotes":          "double quotes enclose a table's cells (=false: they are text)",
 	"sheet":           "read the sheet of this `name` from a workbook",
 	"join":            "read several files of one split as parts of one whole",
+	"slots_by":        "give each slot the rows of one file, or of one value of this `column`",
 	"delimiter":       "the `character` between cells, or tab or space",
 	"decimal":         "the decimal `mark`: point or comma",
 	"header":          "the first row names the columns (=false: it is data)",

@@ -103,6 +103,8 @@ func (r *reading) step(what string, done, total int64) error {
 type source struct {
 	layout dataset.Layout // layout.Classes is final only after every row has been read.
 	splits [dataset.Test + 1]rowStream
+	// parties is nil unless the option slots_by is set. Reading the training rows fills it in.
+	parties *parties
 }
 
 // A rowStream produces the rows of one split in their stored form, and can be read once. The zero value stands for a

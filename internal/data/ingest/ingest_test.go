@@ -176,6 +176,8 @@ func TestForgedManifestsAreRefused(t *testing.T) {
 		"wrapping shape": func(m *dataset.Manifest) { m.Shape = []int{1<<62 + 1, 4} },
 		"too few shards": func(m *dataset.Manifest) { m.Train.Shards = nil },
 		"short shard":    func(m *dataset.Manifest) { m.Train.Rows++ },
+		"large party":    func(m *dataset.Manifest) { m.Parties = []int{1, m.Train.Rows} },
+		"empty party":    func(m *dataset.Manifest) { m.Parties = []int{0, m.Train.Rows} },
 		"unknown label":  func(m *dataset.Manifest) { m.Classes = m.Classes[:2] },
 	} {
 		forged := *good

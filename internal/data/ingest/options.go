@@ -64,6 +64,8 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 			spec.GetDelimiter())
 	case spec.Label != nil && spec.GetLabel() == "":
 		return errors.New("label is empty; name a column, or remove it")
+	case spec.SlotsBy != nil && spec.GetSlotsBy() == "":
+		return errors.New("slots_by is empty; set it to file or to a column, or remove it")
 	case spec.Charset != nil:
 		return charset.Check(spec.GetCharset())
 	}

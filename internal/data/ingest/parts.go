@@ -27,8 +27,9 @@ func (r *reading) bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpac
 	if len(splits[dataset.Train]) == 0 {
 		return splits, fmt.Errorf("the source holds %s; %s", listFiles(files), remedy)
 	}
+	join := r.Spec.GetJoin() || r.Spec.Join == nil && r.Spec.GetSlotsBy() == table.ByFile
 	for _, group := range splits {
-		if len(group) > 1 && !r.Spec.GetJoin() && (r.Spec.Join != nil || !areParts(group)) {
+		if len(group) > 1 && !join && (r.Spec.Join != nil || !areParts(group)) {
 			return splits, fmt.Errorf("the source holds %s; set join if %s are parts of one whole, %s",
 				listFiles(files), listFiles(group), remedy)
 		}

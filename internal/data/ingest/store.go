@@ -50,13 +50,20 @@ func (r *reading) store(src *source) (*dataset.Manifest, error) {
 		rows -= held
 	}
 	streams[dataset.Train] = shuffled(0, rows)
+	var shares []int
+	if src.parties != nil {
+		streams[dataset.Train], shares, err = r.groupByParty(src.parties, rows, shuffled)
+		if err != nil {
+			return nil, err
+		}
+	}
 	if layout.Columns != nil {
 		if err := measure(&layout, &streams, r.step); err != nil {
 			return nil, err
 		}
 	}
 	finishCounts := r.countClasses(&layout, &streams)
-	m := &dataset.Manifest{Format: dataset.Format, Layout: layout}
+	m := &dataset.Manifest{Format: dataset.Format, Layout: layout, Parties: shares}
 	for split, stream := range streams {
 		*m.Part(dataset.Split(split)), err = r.cut(m, stream)
 		if err != nil {
@@ -88,6 +95,11 @@ func (r *reading) tooLarge() error {
 		dataset.MaxRows, r.MaxBytes)
 }
 
+// shuffledOrder returns the permutation that gives the source's row for each position after shuffling.
+func shuffledOrder(rows int) random.Permutation {
+	return random.Stream{Purpose: random.IngestOrder}.Permutation(rows)
+}
+
 // shuffle copies the rows to a temporary file. It returns their number, and a function that streams any range of the
 // rows in a shuffled order that depends only on that number. Files are often sorted by class, so without shuffling
 // each slot would see only one or two classes.
@@ -114,7 +126,7 @@ func (r *reading) shuffle(s rowStream, rowBytes int) (rows int, shuffled func(fi
 	} else if rows == 0 {
 		return 0, nil, errors.New("no rows are left to train on")
 	}
-	order := random.Stream{Purpose: random.IngestOrder}.Permutation(rows)
+	order := shuffledOrder(rows)
 	return rows, func(first, end int) rowStream {
 		return rowStream{end - first, func(emit func([]byte) error) error {
 			row := make([]byte, rowBytes)

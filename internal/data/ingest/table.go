@@ -13,7 +13,8 @@ import (
 )
 
 // columnOptions lists the options that apply to a table in any format.
-const columnOptions = "label label_kind missing ignore categorical numeric spellings center unseen_classes join "
+const columnOptions = "label label_kind missing ignore categorical numeric spellings center unseen_classes join " +
+	"slots_by "
 
 // tableOptions returns the options that apply to the format of any of a table's files, separated by spaces. It also
 // returns what messages call the first file.
@@ -61,6 +62,14 @@ func (r *reading) openTable(files []unpack.File) (*source, error) {
 			}}
 		} else if len(splits[split]) > 0 && (split != int(dataset.Test) || !t.UnlabelledTest) {
 			return nil, fmt.Errorf("%s has no rows", splits[split][0].Name)
+		}
+	}
+	if r.Spec.SlotsBy != nil {
+		src.parties = newParties(t.PartyFiles())
+		src.splits[dataset.Train].each = func(emit func([]byte) error) error {
+			return t.EachWithParty(func(party string, row []float32) error {
+				return cmp.Or(src.parties.add(party), emit(codec.Bytes(row)))
+			})
 		}
 	}
 	return src, nil

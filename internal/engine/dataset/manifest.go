@@ -21,6 +21,9 @@ const MNISTSmall = "mnist-small"
 // MaxRows is the limit on the rows of one split.
 const MaxRows = 1 << 30
 
+// MaxParties is the limit on a dataset's parties, each of which takes one of a job's slots.
+const MaxParties = 1024
+
 const (
 	// Format is the version number of the format of manifests and shards.
 	Format     = 1
@@ -46,6 +49,9 @@ type Manifest struct {
 	Train      Part `json:"train"`
 	Validation Part `json:"validation"`
 	Test       Part `json:"test"`
+	// Parties is nil unless each slot owns the training rows of one party. Those rows are then stored party by party,
+	// and Parties has the number of rows of each.
+	Parties []int `json:"parties,omitempty"`
 	// Tokenized is nil unless a tokenizer has made the rows.
 	Tokenized *Tokenized `json:"tokenized,omitempty"`
 }
@@ -118,7 +124,7 @@ func Decode(data []byte) (*Manifest, error) {
 	if !bytes.Equal(m.Encode(), data) {
 		return nil, errors.New("the dataset's manifest is not in its canonical form")
 	}
-	if err := errors.Join(m.Validate(), m.validateTokenized()); err != nil {
+	if err := errors.Join(m.Validate(), m.validateTokenized(), m.validateParties()); err != nil {
 		return nil, err
 	}
 	for split, p := range []Part{m.Train, m.Validation, m.Test} {
@@ -129,6 +135,20 @@ func Decode(data []byte) (*Manifest, error) {
 		}
 	}
 	return m, nil
+}
+
+func (m *Manifest) validateParties() error {
+	total := 0
+	for _, rows := range m.Parties {
+		if rows < 1 || rows > MaxRows {
+			return fmt.Errorf("the manifest lists a party of %d rows", rows)
+		}
+		total += rows
+	}
+	if m.Parties != nil && (total != m.Train.Rows || len(m.Parties) > MaxParties || m.Storage == Tokens) {
+		return errors.New("the manifest's parties do not fit its training rows")
+	}
+	return nil
 }
 
 // Load fetches and decodes the manifest that has this hash.

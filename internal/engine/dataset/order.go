@@ -1,6 +1,10 @@
 package dataset
 
-import "github.com/assay/assay/internal/engine/random"
+import (
+	"slices"
+
+	"github.com/assay/assay/internal/engine/random"
+)
 
 // An Order says which training rows each slot reads.
 //
@@ -10,12 +14,25 @@ type Order struct {
 	Seed        uint64
 	Rows, Slots int
 	BatchSize   int
+	// Shares has the number of rows that each slot owns. If it is nil, the rows are shared out evenly.
+	Shares []int
+}
+
+// owned returns the first row that a slot owns, and the number of its rows.
+func (o Order) owned(slot int) (first, share int) {
+	if o.Shares == nil {
+		first = slot * o.Rows / o.Slots
+		return first, (slot+1)*o.Rows/o.Slots - first
+	}
+	for _, rows := range o.Shares[:slot] {
+		first += rows
+	}
+	return first, o.Shares[slot]
 }
 
 // Batch returns the rows that the slot reads in the round.
 func (o Order) Batch(round, slot int) []int {
-	first := slot * o.Rows / o.Slots
-	share := (slot+1)*o.Rows/o.Slots - first
+	first, share := o.owned(slot)
 	rows := make([]int, o.BatchSize)
 	var shuffle random.Permutation
 	for i := range rows {
@@ -31,4 +48,9 @@ func (o Order) Batch(round, slot int) []int {
 }
 
 // LargestShare returns the largest number of rows that any slot owns.
-func (o Order) LargestShare() int { return (o.Rows + o.Slots - 1) / o.Slots }
+func (o Order) LargestShare() int {
+	if o.Shares != nil {
+		return slices.Max(o.Shares)
+	}
+	return (o.Rows + o.Slots - 1) / o.Slots
+}

@@ -6,7 +6,9 @@ import (
 )
 
 func TestEveryRowIsReadOnceAnEpoch(t *testing.T) {
-	for _, o := range []Order{{1, 4097, 4, 32}, {2, 10, 1, 32}, {3, 10, 7, 32}, {4, 7, 7, 1}} {
+	for _, o := range []Order{
+		{1, 4097, 4, 32, nil}, {2, 10, 1, 32, nil}, {3, 10, 7, 32, nil}, {4, 7, 7, 1, nil},
+	} {
 		owners := 0
 		for slot := range o.Slots {
 			var read []int

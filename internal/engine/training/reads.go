@@ -29,5 +29,7 @@ func (j *Job) Shards(t Task) map[blob.Hash]bool {
 }
 
 func (j *Job) order() dataset.Order {
-	return dataset.Order{Seed: j.Seed, Rows: j.Data.Train.Rows, Slots: j.Slots, BatchSize: j.BatchSize}
+	return dataset.Order{
+		Seed: j.Seed, Rows: j.Data.Train.Rows, Slots: j.Slots, BatchSize: j.BatchSize, Shares: j.Data.Parties,
+	}
 }

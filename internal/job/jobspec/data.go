@@ -44,6 +44,7 @@ func Pin(spec *assayv1.JobSpec, data *dataset.Manifest) (*assayv1.JobSpec, error
 	var r resolver
 	spec = proto.CloneOf(spec)
 	r.pin(spec.GetDataset(), data)
+	r.parties(spec, data)
 	return spec, r.err
 }
 

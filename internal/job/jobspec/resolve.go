@@ -92,7 +92,7 @@ func (r *resolver) number(field string, value, least, most float64) float64 {
 // upload anything.
 func Check(spec *assayv1.JobSpec) error {
 	r := resolver{stored: isResolved(spec)} // A replay reads a stored spec as a job file.
-	r.settings(spec)
+	r.settings(withUnknownParties(spec))
 	return r.err
 }
 
@@ -197,6 +197,8 @@ func Reopen(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch) 
 
 func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch dataset.Fetch,
 ) (*assayv1.JobSpec, *training.Job, error) {
+	spec = proto.CloneOf(spec)
+	r.parties(spec, data)
 	s, c := r.settings(spec)
 	var pretrained *base
 	if r.err == nil && spec.GetModel().GetPretrained() != nil {
@@ -254,7 +256,7 @@ func (r *resolver) resolve(spec *assayv1.JobSpec, data *dataset.Manifest, fetch 
 func (r *resolver) duration(s *assayv1.JobSpec, c *training.Config) {
 	c.Rounds = int(s.GetRounds())
 	if epochs := int(s.GetEpochs()); epochs > 0 {
-		share := dataset.Order{Rows: c.Data.Train.Rows, Slots: c.Slots}.LargestShare()
+		share := dataset.Order{Rows: c.Data.Train.Rows, Slots: c.Slots, Shares: c.Data.Parties}.LargestShare()
 		read := c.RowsPerRound() / c.Slots
 		c.Rounds = (epochs*share + read - 1) / read
 		r.require(c.Rounds <= maxRounds, "epochs", "comes to %d rounds, and the limit is %d", c.Rounds, maxRounds)

@@ -109,6 +109,9 @@ type DatasetSpec struct {
 	Sheet *string `protobuf:"bytes,63,opt,name=sheet,proto3,oneof" json:"sheet,omitempty"`
 	// Whether several files of one split are parts of one whole. By default their names must show that.
 	Join *bool `protobuf:"varint,64,opt,name=join,proto3,oneof" json:"join,omitempty"`
+	// What tells the parties of a table apart: "file", or a column, which is then no input. Each slot reads the training
+	// rows of one party alone, so the job has as many slots as there are parties. By default the rows are mixed.
+	SlotsBy *string `protobuf:"bytes,70,opt,name=slots_by,json=slotsBy,proto3,oneof" json:"slots_by,omitempty"`
 	// Whether the validation and test rows may have classes that no training row has. The default is false.
 	UnseenClasses *bool `protobuf:"varint,36,opt,name=unseen_classes,json=unseenClasses,proto3,oneof" json:"unseen_classes,omitempty"`
 	// Whether a source is accepted although it lacks some of its files, or many of its files are skipped. The default is
@@ -432,6 +435,13 @@ func (x *DatasetSpec) GetJoin() bool {
 	return false
 }
 
+func (x *DatasetSpec) GetSlotsBy() string {
+	if x != nil && x.SlotsBy != nil {
+		return *x.SlotsBy
+	}
+	return ""
+}
+
 func (x *DatasetSpec) GetUnseenClasses() bool {
 	if x != nil && x.UnseenClasses != nil {
 		return *x.UnseenClasses
@@ -690,7 +700,7 @@ var File_assay_v1_dataset_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xa1\x12\n" +
+	"\x1bassay/v1/dataset_spec.proto\x12\bassay.v1\"\xce\x12\n" +
 	"\vDatasetSpec\x12\x14\n" +
 	"\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x18\n" +
 	"\x06source\x18\x02 \x01(\tH\x00R\x06source\x12\x17\n" +
@@ -732,23 +742,24 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"\tspellings\x18= \x01(\tH\x17R\tspellings\x88\x01\x01\x12\x1b\n" +
 	"\x06quotes\x18> \x01(\bH\x18R\x06quotes\x88\x01\x01\x12\x19\n" +
 	"\x05sheet\x18? \x01(\tH\x19R\x05sheet\x88\x01\x01\x12\x17\n" +
-	"\x04join\x18@ \x01(\bH\x1aR\x04join\x88\x01\x01\x12*\n" +
-	"\x0eunseen_classes\x18$ \x01(\bH\x1bR\runseenClasses\x88\x01\x01\x12\x1d\n" +
-	"\apartial\x18% \x01(\bH\x1cR\apartial\x88\x01\x01\x12\x1b\n" +
-	"\x06prompt\x18& \x01(\tH\x1dR\x06prompt\x88\x01\x01\x12#\n" +
+	"\x04join\x18@ \x01(\bH\x1aR\x04join\x88\x01\x01\x12\x1e\n" +
+	"\bslots_by\x18F \x01(\tH\x1bR\aslotsBy\x88\x01\x01\x12*\n" +
+	"\x0eunseen_classes\x18$ \x01(\bH\x1cR\runseenClasses\x88\x01\x01\x12\x1d\n" +
+	"\apartial\x18% \x01(\bH\x1dR\apartial\x88\x01\x01\x12\x1b\n" +
+	"\x06prompt\x18& \x01(\tH\x1eR\x06prompt\x88\x01\x01\x12#\n" +
 	"\n" +
-	"completion\x18' \x01(\tH\x1eR\n" +
+	"completion\x18' \x01(\tH\x1fR\n" +
 	"completion\x88\x01\x01\x12\x17\n" +
-	"\x04text\x18( \x01(\tH\x1fR\x04text\x88\x01\x01\x12\x1e\n" +
-	"\btrain_on\x18) \x01(\tH R\atrainOn\x88\x01\x01\x12(\n" +
-	"\rchat_template\x18* \x01(\bH!R\fchatTemplate\x88\x01\x01\x12\x1d\n" +
-	"\apacking\x18+ \x01(\bH\"R\apacking\x88\x01\x01\x12\x16\n" +
+	"\x04text\x18( \x01(\tH R\x04text\x88\x01\x01\x12\x1e\n" +
+	"\btrain_on\x18) \x01(\tH!R\atrainOn\x88\x01\x01\x12(\n" +
+	"\rchat_template\x18* \x01(\bH\"R\fchatTemplate\x88\x01\x01\x12\x1d\n" +
+	"\apacking\x18+ \x01(\bH#R\apacking\x88\x01\x01\x12\x16\n" +
 	"\x06inputs\x18, \x03(\tR\x06inputs\x12\x17\n" +
-	"\x04test\x18- \x01(\x01H#R\x04test\x88\x01\x01\x12\x1e\n" +
-	"\bmax_rows\x18. \x01(\rH$R\amaxRows\x88\x01\x01\x12\"\n" +
+	"\x04test\x18- \x01(\x01H$R\x04test\x88\x01\x01\x12\x1e\n" +
+	"\bmax_rows\x18. \x01(\rH%R\amaxRows\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"label_file\x18/ \x01(\tH%R\tlabelFile\x88\x01\x01\x12\x19\n" +
-	"\x05image\x180 \x01(\tH&R\x05image\x88\x01\x01\x1a1\n" +
+	"label_file\x18/ \x01(\tH&R\tlabelFile\x88\x01\x01\x12\x19\n" +
+	"\x05image\x180 \x01(\tH'R\x05image\x88\x01\x01\x1a1\n" +
 	"\tNormalize\x12\x12\n" +
 	"\x04mean\x18\x01 \x03(\x01R\x04mean\x12\x10\n" +
 	"\x03std\x18\x02 \x03(\x01R\x03std\x1a\xa1\x01\n" +
@@ -791,7 +802,8 @@ const file_assay_v1_dataset_spec_proto_rawDesc = "" +
 	"_spellingsB\t\n" +
 	"\a_quotesB\b\n" +
 	"\x06_sheetB\a\n" +
-	"\x05_joinB\x11\n" +
+	"\x05_joinB\v\n" +
+	"\t_slots_byB\x11\n" +
 	"\x0f_unseen_classesB\n" +
 	"\n" +
 	"\b_partialB\t\n" +

@@ -38,7 +38,8 @@ type JobSpec struct {
 	//	*JobSpec_Rounds
 	//	*JobSpec_Epochs
 	Length isJobSpec_Length `protobuf_oneof:"length"`
-	// The number of logical trainers, which does not depend on the number of workers. The default is 7.
+	// The number of logical trainers, which does not depend on the number of workers. The default is 7, or the number of
+	// parties if the dataset was read with slots_by.
 	Slots *uint32 `protobuf:"varint,7,opt,name=slots,proto3,oneof" json:"slots,omitempty"`
 	// The number of rows that a slot reads in one step. The default is 32.
 	BatchSize *uint32 `protobuf:"varint,8,opt,name=batch_size,json=batchSize,proto3,oneof" json:"batch_size,omitempty"`

@@ -13,9 +13,14 @@ var errChanged = errors.New("the file changed while it was being read")
 // Each calls visit with each kept row of a split: the inputs, and then the labels. A missing input that is to be
 // filled with its column's mean is NaN.
 func (t *Table) Each(split dataset.Split, visit func(row []float32) error) error {
+	return t.eachKept(split, func(_ place, _ []string, row []float32) error { return visit(row) })
+}
+
+// eachKept is like Each, and also gives each row's place and cells.
+func (t *Table) eachKept(split dataset.Split, visit func(p place, cells []string, row []float32) error) error {
 	row, dropped := make([]float32, t.Layout.Inputs()+t.Layout.Targets), 0
 	droppedFor, filledIn := make([]int, len(t.columns)), make([]int, len(t.columns))
-	if err := t.eachRow(int(split), func(_ place, cells []string) error {
+	if err := t.eachRow(int(split), func(p place, cells []string) error {
 		if !t.isKept(cells) {
 			dropped++
 			for i, c := range t.columns {
@@ -27,7 +32,7 @@ func (t *Table) Each(split dataset.Split, visit func(row []float32) error) error
 		} else if !t.encode(row, cells, filledIn) {
 			return errChanged
 		}
-		return visit(row)
+		return visit(p, cells, row)
 	}); err != nil {
 		return err
 	}

@@ -42,6 +42,8 @@ type Table struct {
 	views   [dataset.Test + 1][]view
 	columns []*column // the inputs, and then the labels
 	labels  []*column // the last of the columns
+	// partyColumns has the column that names each row's party, for each training sheet, or is nil.
+	partyColumns []int
 	// labelReason says why the label column was chosen. It is empty if the user named the column.
 	labelReason string
 	// labelIsUnknown is true if the label is only a guess, with which the survey goes on to find other problems.
@@ -57,6 +59,9 @@ func Open(files [dataset.Test + 1][]unpack.File, c Config) (*Table, error) {
 	defer finishNotes()
 	sheets, err := t.openSheets(files, note)
 	if err != nil {
+		return nil, err
+	}
+	if err := t.findParties(sheets[dataset.Train]); err != nil {
 		return nil, err
 	}
 	err = t.findColumns(sheets, note)
