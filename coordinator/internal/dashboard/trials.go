@@ -104,7 +104,7 @@ func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Reques
 				"rows with several labels are tested only by the job itself")
 		}
 		result := &testJSON{
-			Round: model.job.GetSealedRound(), Rows: m.Test.Rows,
+			Round: cmp.Or(model.job.GetKeptRound(), model.job.GetSealedRound()), Rows: m.Test.Rows,
 			Classes: []string{}, Counts: []int{}, Mistakes: []mistake{},
 		}
 		if n := len(m.Classes); n > 0 && n <= maxClasses {

@@ -68,7 +68,7 @@ func TestStayingOnTheDeviceChangesNoBit(t *testing.T) {
 		"clipping": "model: {mlp: {hidden: [9]}}\nslots: 1\nclip_norm: 0.5\nschedule: {cosine: {}, warmup: 2}\n" +
 			"optimizer: {adamw: {lr: 0.01, weight_decay: 0.1}}",
 		"statistics": "model: {resnet: {depth: 18, width: 1}, freeze: [bn1]}\nslots: 2\nbatch_size: 4\nclip_norm: 1",
-		"validation": "model: {linear: {}}\nslots: 2\nvalidate_every: 3",
+		"validation": "model: {linear: {}}\nslots: 2\nvalidate_every: 3\nkeep: best",
 		"divergence": "model: {mlp: {hidden: [9]}}\nslots: 2\noptimizer: {sgd: {lr: 1.0e+30, momentum: 0.9}}",
 	} {
 		t.Run(name, func(t *testing.T) {

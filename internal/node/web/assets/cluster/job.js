@@ -65,7 +65,11 @@ function scoreTile(job) {
 /** @param {Job} job */
 function figures(job) {
   return tiles(
-    ["Round", `${count(job.round)} of ${count(job.rounds)}`, `${count(job.sealed_round)} sealed`],
+    [
+      "Round",
+      `${count(job.round)} of ${count(job.rounds)}`,
+      job.kept_round > 0 ? `the model of round ${count(job.kept_round)} is kept` : `${count(job.sealed_round)} sealed`,
+    ],
     timeTile(job),
     [
       "Training loss",

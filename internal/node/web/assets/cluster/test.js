@@ -228,7 +228,13 @@ export async function testPage({ root, id }) {
       "div",
       "",
       h("h1", "", "Test ", h("a", { href: `#/jobs/${id}` }, titleOf(job))),
-      h("p", "soft", `The latest sealed model, after ${count(job.sealed_round)} of ${count(job.rounds)} rounds.`),
+      h(
+        "p",
+        "soft",
+        job.kept_round > 0
+          ? `The model with the least validation loss, after ${count(job.kept_round)} rounds.`
+          : `The latest sealed model, after ${count(job.sealed_round)} of ${count(job.rounds)} rounds.`,
+      ),
     ),
     predictionCards(id, preview),
   );
