@@ -65,7 +65,11 @@ func TestGettingStarted(t *testing.T) {
 		}
 	}
 	for _, out := range []string{"alone", "trained"} {
-		events, err := os.ReadFile(filepath.Join(dir, out, tensorboard.FileName))
+		paths, err := filepath.Glob(filepath.Join(dir, out, tensorboard.FileName+".*"))
+		if err != nil || len(paths) != 1 {
+			t.Fatalf("%s has the event files %v: %v", out, paths, err)
+		}
+		events, err := os.ReadFile(paths[0])
 		jobtest.Check(t, err)
 		if bytes.Count(events, []byte("train/loss")) != 300 ||
 			bytes.Count(events, []byte("test/accuracy")) != 1 {

@@ -8,7 +8,6 @@ package localcluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -42,6 +41,8 @@ type Config struct {
 	// Attacks makes the first workers and verifiers cheat, with one attack for each process. If a verifier colludes,
 	// all the cheating processes join one ring.
 	Attacks []attack.Attack
+	// Port and DashboardPort, unless 0, are the first coordinator's ports. Each further coordinator takes the next ones.
+	Port, DashboardPort uint16
 	// AnyPorts makes the cluster listen on arbitrary free ports, even if the default ports are free.
 	AnyPorts bool
 	// Monero makes the cluster run a regtest chain with funded wallets, which needs monerod and monero-wallet-rpc.
@@ -211,10 +212,27 @@ func (l *Cluster) reserve(n int, usual uint16) ([]string, error) {
 	return ports.Addrs(), err
 }
 
+// coordinatorAddrs reserves an address for each coordinator, from exactly the port that the user has chosen with the
+// named flag. If chosen is 0, it prefers the usual port.
+func (l *Cluster) coordinatorAddrs(flag string, chosen, usual uint16) ([]string, error) {
+	if chosen == 0 {
+		return l.reserve(l.config.Coordinators, usual)
+	}
+	ports, err := loopback.ReserveAt(l.config.Coordinators, chosen)
+	if err != nil {
+		return nil, usererr.Errorf("%s: %w", flag, err)
+	}
+	l.ports = append(l.ports, ports...)
+	return ports.Addrs(), nil
+}
+
 func (l *Cluster) startCoordinators(failed func(error)) error {
-	addrs, addrsErr := l.reserve(l.config.Coordinators, 7400)
-	pages, pagesErr := l.reserve(l.config.Coordinators, 3000)
-	if err := errors.Join(addrsErr, pagesErr); err != nil {
+	addrs, err := l.coordinatorAddrs("--port", l.config.Port, 7400)
+	if err != nil {
+		return err
+	}
+	pages, err := l.coordinatorAddrs("--dashboard-port", l.config.DashboardPort, 3000)
+	if err != nil {
 		return err
 	}
 	var peers []string

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ._client import Client
 from ._error import Error
-from ._job import Job
+from ._job import Comparison, Job
 from ._results import Balance, Coverage, History, Incident, Loss, Quote, Validation
 from ._train import train
 
@@ -16,6 +16,7 @@ from ._train import train
 __all__ = [
     "Balance",
     "Client",
+    "Comparison",
     "Coverage",
     "Error",
     "History",

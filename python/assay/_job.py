@@ -37,6 +37,7 @@ class Job:
 
     id: str
     name: str
+    tags: list[str]
     owner: str
     state: State
     reason: str
@@ -51,6 +52,8 @@ class Job:
     test_loss: float | None
     test_accuracy: float | None
     samples_per_second: float
+    seconds_left: float | None
+    """About how long the remaining rounds take. It is None unless the job is running."""
     tasks: int
     audits: int
     rewinds: int
@@ -217,6 +220,24 @@ class Job:
         args = ("job", command, *self._origin.flags, *flags, "--", self.id)
         stopped = f"assay job {command} {self.id} was cut off, and may be repeated"
         return _program.run(*args, env=self._origin.secrets, interrupted=lambda _: stopped)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Jobs from the best to the worst, with the settings in which they differ."""
+
+    jobs: list[Job]
+    settings: dict[str, list[Any]]
+    """For each setting that differs, its value in each of `jobs`, or None where a job lacks it."""
+    sorted_by: str
+
+    def __str__(self) -> str:
+        rows = [["id", "state", self.sorted_by, *self.settings]]
+        for i, job in enumerate(self.jobs):
+            values = [getattr(job, self.sorted_by), *(one[i] for one in self.settings.values())]
+            rows.append([job.id, job.state, *("-" if v is None else str(v) for v in values)])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def goes_on(job_id: str) -> str:

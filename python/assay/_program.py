@@ -96,6 +96,18 @@ def as_path(value: str | os.PathLike[str], name: str) -> str:
     return os.path.expanduser(value)
 
 
+def overrides(settings: Mapping[str, Any] | None) -> list[str]:
+    """Returns the flags that override fields of a job, given by keys such as optimizer.adam.lr."""
+    if settings is not None and not isinstance(settings, Mapping):
+        raise Error(f"set must be a dict, and not a {type(settings).__name__}")
+    flags = []
+    for key, value in (settings or {}).items():
+        plain = json.loads(_encode({key: value})).popitem()[1]
+        text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+        flags.append(f"--set={key}={text}")
+    return flags
+
+
 def _job_path(job: str | os.PathLike[str]) -> str:
     name = as_path(job, "a job that is not a dict")
     return os.path.join(os.curdir, name) if name == "-" else name  # - means standard input.

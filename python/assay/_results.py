@@ -29,12 +29,25 @@ class Quote:
     play_money: bool
     tokens: int | None
     """How many tokens a job on a pretrained model reads."""
+    seconds: float
+    """About how long the job's rounds would take."""
+    seconds_measured: bool
+    """Whether `seconds` is scaled from a recent job's speed, and is not only a guess."""
+    same_job_id: str | None
+    """The id of the very same job, if this account has finished that already."""
 
     @classmethod
     def _from_json(cls, result: dict[str, Any]) -> Self:
         sums = ("work", "audits", "fee", "least", "total", "price", "balance")
         amounts = {name: xmr(result[name]) for name in sums}
-        return cls(**amounts, play_money=result["play_money"], tokens=result.get("tokens"))
+        return cls(
+            **amounts,
+            play_money=result["play_money"],
+            tokens=result.get("tokens"),
+            seconds=float(result["seconds"]),
+            seconds_measured=result["seconds_measured"],
+            same_job_id=result["same_job_id"] or None,
+        )
 
 
 @dataclass(frozen=True)

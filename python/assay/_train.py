@@ -1,7 +1,9 @@
 """Training on this machine."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from . import _program
 from ._display import Display
@@ -14,6 +16,7 @@ def train(
     job: JobFile,
     out: str | os.PathLike[str] | None = None,
     *,
+    set: Mapping[str, Any] | None = None,
     cuda: bool = False,
     threads: int | None = None,
     resume: bool = False,
@@ -24,9 +27,10 @@ def train(
     `job` is the path of a job file, or a dict of its fields, whose paths start from the working
     directory. The model, the metrics and a checkpoint go to `out`. That is runs/NAME for the file
     NAME.yaml by default, and runs/job for a dict. `resume` goes on from the checkpoint there.
+    `set` overrides fields of the job, as {"optimizer.adam.lr": 0.01} does.
     Raises Error unless the job succeeds.
     """
-    flags = []
+    flags = _program.overrides(set)
     if out is not None:
         flags.append(f"--out={_program.as_path(out, 'out')}")
     if threads is not None:

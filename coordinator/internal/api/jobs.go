@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"io"
-	"strconv"
 	"time"
 
 	"google.golang.org/grpc"
@@ -127,42 +126,6 @@ func (s jobService) RemoveJob(ctx context.Context, r *assayv1.RemoveJobRequest) 
 	remove := &replicapb.RemoveJob{JobId: r.GetId()}
 	_, err := applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_RemoveJob{RemoveJob: remove}})
 	return &assayv1.RemoveJobResponse{}, err
-}
-
-// ListJobs returns one page of the caller's jobs, or for an admin of all jobs, newest first.
-func (s jobService) ListJobs(ctx context.Context, r *assayv1.ListJobsRequest) (*assayv1.ListJobsResponse, error) {
-	const maxPageBytes = 2 << 20
-	size := int(r.GetPageSize())
-	if size == 0 || size > maxPageSize {
-		size = maxPageSize
-	}
-	before, err := pageStart(r.GetPageToken())
-	if err != nil {
-		return nil, err
-	}
-	var records []*replicapb.Job
-	page, pageBytes := new(assayv1.ListJobsResponse), 0
-	err = s.node.State.View(func(tx *state.Tx) {
-		jobs := tx.JobsBefore(before)
-		if caller := gate.CallerOf(ctx); !caller.Admin {
-			jobs = tx.JobsOf(caller.Account, before)
-		}
-		for record := range jobs {
-			if record.GetRemoved() {
-				continue
-			}
-			if len(records) == size || pageBytes > maxPageBytes {
-				page.NextPageToken = strconv.FormatUint(record.GetNumber()+1, 10)
-				break
-			}
-			records = append(records, record)
-			pageBytes += proto.Size(record.GetStatus())
-		}
-	})
-	for _, record := range records {
-		page.Jobs = append(page.Jobs, leaderOf(ctx).Status(record))
-	}
-	return page, err
 }
 
 // WatchJob sends a job's status each time that it changes, until the job has ended. The stream outlasts a leader,

@@ -35,19 +35,6 @@ const (
 	reconnectTime = 5 * time.Second
 )
 
-// QuoteJob returns what a job would cost, and the caller's balance. The shards of the dataset and the chunks of a
-// base need not be uploaded yet.
-func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*assayv1.QuoteJobResponse, error) {
-	p, err := s.plan(ctx, r, true)
-	if err != nil {
-		return nil, err
-	}
-	return p.quote, s.node.State.View(func(tx *state.Tx) {
-		p.quote.Balance = tx.Book.Balance(state.Funds(gate.CallerOf(ctx).Account))
-		p.quote.PlayMoney = tx.Treasury() == nil
-	})
-}
-
 // SubmitJob accepts a job for the caller's account, and returns the job's status.
 func (s jobService) SubmitJob(ctx context.Context, r *assayv1.SubmitJobRequest) (*assayv1.SubmitJobResponse, error) {
 	id, err := s.submit(ctx, r)
@@ -101,12 +88,12 @@ func (s jobService) submit(ctx context.Context, r *assayv1.SubmitJobRequest) (id
 type plannedJob struct {
 	spec       *assayv1.JobSpec
 	quote      *assayv1.QuoteJobResponse
+	effort     *replicapb.Effort
 	pretrained *blobs.Pretrained // nil unless the job has a base
 
 	// These fields are set only for a submission.
 	inputs         []blob.Hash // the blobs of the dataset, the model's files, and a parent's checkpoint
 	warnings       []string
-	effort         *replicapb.Effort
 	baseline       *assayv1.Baseline
 	firstRoundCost uint64 // the most that the first round can cost
 }
@@ -179,7 +166,7 @@ func resolveAndPrice(
 			"can be at most %d on this cluster, since workers' pay is at risk for so long", inForce.GetMaxHealWindow())
 	}
 	tariff := pricing.NewTariff(inForce, spec)
-	p.spec = spec
+	p.spec, p.effort = spec, pricing.EffortOfNewJob(job)
 	p.quote, err = tariff.Quote(job)
 	if err != nil {
 		return nil, err
@@ -196,7 +183,7 @@ func resolveAndPrice(
 	if job.First > 0 {
 		p.inputs = append(p.inputs, job.Parent)
 	}
-	p.effort, p.firstRoundCost = pricing.EffortOfNewJob(job), tariff.MaxCost(job, job.Round(job.First, 0))
+	p.firstRoundCost = tariff.MaxCost(job, job.Round(job.First, 0))
 	p.baseline, err = quality.Baseline(job, meteredBlobs(ctx, meter))
 	return p, err
 }

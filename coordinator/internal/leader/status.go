@@ -42,6 +42,9 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 		status.Reason = cmp.Or(v.Trouble, v.HoldUp, l.Fleet.Shortage(o.Job))
 		if status.GetReason() == "" {
 			status.State = assayv1.JobState_JOB_STATE_RUNNING
+			if pace := jobinfo.RoundSeconds(status); pace > 0 {
+				status.SecondsLeft = new(pace * max(float64(status.GetRounds())-float64(status.GetRound()), 0))
+			}
 		}
 	case v.Trouble != "":
 		status.Reason = v.Trouble

@@ -68,3 +68,17 @@ func TimeText(t *timestamppb.Timestamp) string {
 	}
 	return t.AsTime().Format(time.RFC3339)
 }
+
+// RoughTime formats an estimate of so many seconds in the one unit that suits it, such as "3 min".
+func RoughTime(seconds float64) string {
+	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
+	switch {
+	case seconds < 1.5*minute:
+		return fmt.Sprintf("%.0f s", max(seconds, 1))
+	case seconds < 1.5*hour:
+		return fmt.Sprintf("%.0f min", seconds/minute)
+	case seconds < 2*day:
+		return fmt.Sprintf("%.1f h", seconds/hour)
+	}
+	return fmt.Sprintf("%.0f days", seconds/day)
+}

@@ -26,6 +26,8 @@ type Progress struct {
 	shownAt time.Time
 	bar     *progressbar.ProgressBar // the bar on the terminal's last line, or nil
 	total   int64                    // the total that bar was made for
+	// secondsLeft is the time that a job's remaining rounds take, or 0 if that is not known.
+	secondsLeft float64
 }
 
 // NewProgress returns a Progress that writes to w.
@@ -67,13 +69,30 @@ func (p *Progress) Status(line string) { p.show(line, 0, 0) }
 // Show reports how many of a job's rounds are done, with the latest training loss.
 func (p *Progress) Show(round, rounds int, loss float64) {
 	if round > 0 {
-		p.show(fmt.Sprintf("round %d of %d, loss %.5g", round, rounds, loss), int64(round), int64(rounds))
+		p.showRound(fmt.Sprintf("round %d of %d, loss %.5g", round, rounds, loss), round, rounds)
 	}
 }
 
 // ShowTokens is like Show, for a job on a pretrained model. It adds the tokens that have been read, and their speed.
 func (p *Progress) ShowTokens(round, rounds int, loss float64, tokens uint64, perSecond float64) {
 	line := fmt.Sprintf("round %d of %d, loss %.4g, %d tokens, %.0f tokens/s", round, rounds, loss, tokens, perSecond)
+	p.showRound(line, round, rounds)
+}
+
+// SetTimeLeft sets the seconds that Show and ShowTokens give as a job's time left. With 0 they give none.
+func (p *Progress) SetTimeLeft(seconds float64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.secondsLeft = seconds
+}
+
+// showRound shows the line about a job's latest round, followed by the job's time left.
+func (p *Progress) showRound(line string, round, rounds int) {
+	p.mu.Lock()
+	if p.secondsLeft > 0 {
+		line += ", " + RoughTime(p.secondsLeft) + " left"
+	}
+	p.mu.Unlock()
 	p.show(line, int64(round), int64(rounds))
 }
 

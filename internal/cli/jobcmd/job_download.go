@@ -10,6 +10,7 @@ import (
 	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/download"
+	"github.com/assay/assay/internal/ops/rundir"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -26,8 +27,8 @@ func (a *commands) downloadCommand() *cobra.Command {
 			return err
 		}
 		err = a.Report(NewJobJSON(job), func(t *app.Table) {
-			t.Row("saved\t%s, %s, %s and TensorBoard's events in %s",
-				savedModel(job.GetSpec().GetModel()), replay.SpecFile, replay.TranscriptFile, d.Out)
+			t.Row("saved\t%s, %s, %s, %s and TensorBoard's events in %s",
+				savedModel(job.GetSpec().GetModel()), replay.SpecFile, replay.TranscriptFile, rundir.MetricsFile, d.Out)
 			t.Row("state\t%s", stateText(job))
 			describeRounds(t, job)
 			t.Row("model hash\t%s", job.GetModelHash())
@@ -37,7 +38,7 @@ func (a *commands) downloadCommand() *cobra.Command {
 		})
 		return cmp.Or(err, suspicion(job))
 	}
-	cmd := a.ClientCommand("download ID", "Save a job's model, resolved job file and transcript", run)
+	cmd := a.commandOnJob("download ID", "Save a job's model, resolved job file and transcript", run)
 	flags := cmd.Flags()
 	flags.StringVar(&d.Out, "out", "", "the `directory` to save into")
 	flags.BoolVar(&d.WithData, "with-data", false, "save the shards too, so that a replay needs no dataset")

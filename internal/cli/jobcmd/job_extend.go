@@ -34,7 +34,7 @@ func (a *commands) extendCommand() *cobra.Command {
 		}
 		return s.follow(ctx, cluster, job)
 	}
-	cmd = a.ClientCommand("extend ID", "Go on from a job's end, as a new job that pays only for the new rounds", run)
+	cmd = a.commandOnJob("extend ID", "Go on from a job's end, as a new job that pays only for the new rounds", run)
 	cmd.Flags().Uint32Var(&e.Rounds, "rounds", 0, "the `number` of rounds in all, with those that the job has done")
 	cmd.Flags().StringVar(&budget, "budget", "", "the `XMR` to put into escrow (default the most that it can cost)")
 	return s.withFlags(app.Required(cmd, "rounds"))

@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/spf13/cobra"
+
 	"github.com/assay/assay/internal/cli/datacmd"
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/engine/blob"
@@ -22,16 +24,23 @@ import (
 // standardInput is the name of a job file that stands for standard input.
 const standardInput = "-"
 
+// withOverrides gives a command that reads a job file the flag --set.
+func (a *commands) withOverrides(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().StringArrayVar(&a.overrides, "set", nil,
+		"override a field of the job file with `KEY=VALUE`, as in optimizer.adam.lr=0.01; may be repeated")
+	return cmd
+}
+
 // readJobFile reads the job file at path, or on standard input.
 func (a *commands) readJobFile(ctx context.Context, path string) (*jobfile.File, error) {
 	if path != standardInput {
-		return jobfile.Read(path)
+		return jobfile.Read(path, a.overrides...)
 	}
 	text, err := a.ReadInput(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return jobfile.Parse(text)
+	return jobfile.Parse(text, a.overrides...)
 }
 
 // readJob reads a job file, and the model files and the dataset that it names. The model is read first, since a bad
@@ -101,6 +110,16 @@ func (a *commands) withJob(ctx context.Context, cluster *client.Cluster, path st
 	}
 	defer files.Remove()
 	spec := file.Spec
+	spec.Tags = append(spec.Tags, a.addedTags...)
+	if init := spec.GetModel().GetInit(); init.GetJob() != "" && init.Hash == nil {
+		id, err := findJob(ctx, cluster, init.GetJob())
+		if usererr.Is(err) {
+			return usererr.Wrap(file.Locate(&jobspec.Error{Field: "model.init.job", Problem: err.Error()}))
+		} else if err != nil {
+			return err
+		}
+		init.Origin = &assayv1.ModelSpec_Init_Job{Job: id}
+	}
 	if files.Data != nil {
 		spec, err = jobspec.Pin(file.Spec, files.Data.Manifest)
 		if err != nil {

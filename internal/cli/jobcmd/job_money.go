@@ -2,6 +2,7 @@ package jobcmd
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"math"
 	"math/bits"
@@ -49,6 +50,8 @@ func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []st
 	result := map[string]any{
 		"work": work, "audits": audits, "fee": fee, "total": total, "least": least,
 		"price": price, "fee_basis_points": q.GetFeeBasisPoints(), "balance": balance, "play_money": q.GetPlayMoney(),
+		"seconds": q.GetSeconds(), "seconds_measured": q.GetSecondsMeasured(), "workers": q.GetWorkers(),
+		"same_job_id": q.GetSameJobId(),
 	}
 	if q.GetTokens() > 0 {
 		result["tokens"] = q.GetTokens()
@@ -73,12 +76,37 @@ func (a *commands) quote(ctx context.Context, cluster *client.Cluster, args []st
 			}
 			t.Row("tokens\t%d, at %s to %s for a million", q.GetTokens(), perMillion(least), perMillion(total))
 		}
+		t.Row("time\t%s", estimateText(q))
 		t.Row("\nUnless the job sets a budget, the higher sum goes into escrow, and what is left comes back.")
 		if !q.GetPlayMoney() && balance < total {
 			t.Row("Your balance is %s XMR, which is %s short of that; assay wallet shows where to deposit.",
 				balance, total-balance)
 		}
+		if id := q.GetSameJobId(); id != "" {
+			t.Row("%s", sameJobText(id))
+		}
 	})
+}
+
+// estimateText says how long a quoted job would take, and what that estimate rests on.
+func estimateText(q *assayv1.QuoteJobResponse) string {
+	workers, basis := fmt.Sprintf("on %d workers", q.GetWorkers()), "by the speed of a recent job"
+	switch q.GetWorkers() {
+	case 0:
+		workers = "once every slot has a worker, of which none is connected"
+	case 1:
+		workers = "on 1 worker"
+	}
+	if !q.GetSecondsMeasured() {
+		basis = "a guess, since the cluster has timed no job yet"
+	}
+	return fmt.Sprintf("about %s %s (%s)", app.RoughTime(q.GetSeconds()), workers, basis)
+}
+
+// sameJobText tells the user that an earlier job has the model that a new job would give.
+func sameJobText(id string) string {
+	return fmt.Sprintf("This account has already finished the very same job, as %s, and the model will be the same; "+
+		"assay job download %[1]s saves it.", id)
 }
 
 // topUpCommand returns the command assay job top-up.
@@ -96,11 +124,11 @@ func (a *commands) topUpCommand() *cobra.Command {
 		}
 		return a.reportJob(reply.GetJob())
 	}
-	cmd := a.ClientCommand("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", topUp)
+	cmd := a.commandOnJob("top-up ID AMOUNT", "Add XMR to a job's budget, so that it goes on", topUp)
 	return a.WithRequestID(cmd, once)
 }
 
 // quoteCommand returns the command assay job quote.
 func (a *commands) quoteCommand() *cobra.Command {
-	return a.ClientCommand("quote JOB.yaml", "Say what a job would cost", a.quote)
+	return a.withOverrides(a.ClientCommand("quote JOB.yaml", "Say what a job would cost, and how long it takes", a.quote))
 }

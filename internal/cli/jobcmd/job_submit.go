@@ -34,7 +34,9 @@ type submission struct {
 // submitCommand returns the command assay job submit.
 func (a *commands) submitCommand() *cobra.Command {
 	s := &submission{commands: a}
-	return s.withFlags(a.ClientCommand("submit JOB.yaml", "Submit a job, and upload its data", s.run))
+	submit := a.ClientCommand("submit JOB.yaml", "Submit a job, and upload its data", s.run)
+	submit.Flags().StringArrayVar(&a.addedTags, "tag", nil, "add this `tag` to those of the job file; may be repeated")
+	return s.withFlags(a.withOverrides(submit))
 }
 
 // withFlags gives a command the flags of a submission.
@@ -135,6 +137,9 @@ func (s *submission) agreeToCost(
 	refused := status.Code(err) == codes.InvalidArgument || status.Code(err) == codes.NotFound
 	if refused && slices.Contains(s.Typed, "request-id") {
 		return nil // a retry gets the reply of the first attempt, even if the job would be refused by now
+	}
+	if id := quote.GetSameJobId(); id != "" {
+		s.Progress.Note("%s", sameJobText(id))
 	}
 	if err != nil || quote.GetPlayMoney() || quote.GetPrice() == 0 {
 		return err

@@ -8,7 +8,11 @@ import (
 )
 
 // commands builds and runs the commands of this package.
-type commands struct{ *app.App }
+type commands struct {
+	*app.App
+	// overrides holds the values of --set, and addedTags those of the --tag of assay job submit.
+	overrides, addedTags []string
+}
 
 // Commands returns the commands of this package that stand directly under assay.
 func Commands(shared *app.App) []*cobra.Command {

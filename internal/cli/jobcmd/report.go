@@ -20,6 +20,7 @@ import (
 type JobJSON struct {
 	ID                 string          `json:"id"`
 	Name               string          `json:"name"`
+	Tags               []string        `json:"tags"`
 	Owner              string          `json:"owner"`
 	Workers            string          `json:"workers"`
 	State              string          `json:"state"`
@@ -36,6 +37,7 @@ type JobJSON struct {
 	TestAccuracy       *float64        `json:"test_accuracy"`
 	Baseline           *baselineJSON   `json:"baseline"`
 	SamplesPerSecond   float64         `json:"samples_per_second"`
+	SecondsLeft        *float64        `json:"seconds_left"`
 	Tokens             *uint64         `json:"tokens,omitempty"`
 	TokensPerSecond    *float64        `json:"tokens_per_second,omitempty"`
 	Tasks              uint64          `json:"tasks"`
@@ -100,6 +102,7 @@ func NewJobJSON(j *assayv1.Job) JobJSON {
 	}
 	return JobJSON{
 		Tokens: tokens, TokensPerSecond: tokensPerSecond,
+		Tags: app.OrEmpty(j.GetSpec().GetTags()), SecondsLeft: j.SecondsLeft,
 		Workers: j.GetSpec().GetWorkers(), Baseline: newBaselineJSON(j.GetBaseline()),
 		ID: j.GetId(), Name: j.GetSpec().GetName(), Owner: j.GetOwner(), State: StateName(j), Reason: j.GetReason(),
 		Round: j.GetRound(), Rounds: j.GetRounds(), SealedRound: j.GetSealedRound(), ModelHash: j.GetModelHash(),
@@ -208,11 +211,22 @@ func describeTraining(t *app.Table, j *assayv1.Job) {
 	t.Row("model hash\t%s", j.GetModelHash())
 }
 
+// jobTitle returns a job's id, followed by its name if it has one.
+func jobTitle(j *assayv1.Job) string {
+	return strings.TrimSpace(j.GetId() + " " + j.GetSpec().GetName())
+}
+
 // reportJob prints the status of a job on a cluster as the command's result.
 func (a *commands) reportJob(j *assayv1.Job) error {
 	return a.Report(NewJobJSON(j), func(t *app.Table) {
-		t.Row("job\t%s", strings.TrimSpace(j.GetId()+" "+j.GetSpec().GetName()))
+		t.Row("job\t%s", jobTitle(j))
+		if tags := j.GetSpec().GetTags(); len(tags) > 0 {
+			t.Row("tags\t%s", strings.Join(tags, ", "))
+		}
 		describeTraining(t, j)
+		if j.SecondsLeft != nil {
+			t.Row("time left\tabout %s", app.RoughTime(j.GetSecondsLeft()))
+		}
 		if workers := j.GetSpec().GetWorkers(); workers != "" {
 			t.Row("workers\t%s", workers)
 		}

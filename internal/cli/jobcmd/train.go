@@ -60,7 +60,8 @@ func (a *commands) trainCommand() *cobra.Command {
 		dir := rundir.Dir(cmp.Or(out, filepath.Join("runs", name)))
 		job, err := localrun.Train(ctx, localrun.Config{
 			Spec: local.file.Spec, Files: local.files, Dir: dir, Machine: local.machine, Resume: resume,
-			Note: a.Progress.Note, Progress: a.Progress.Show, TokenProgress: a.Progress.ShowTokens,
+			Note: a.Progress.Note, TimeLeft: a.Progress.SetTimeLeft,
+			Progress: a.Progress.Show, TokenProgress: a.Progress.ShowTokens,
 		})
 		if err != nil {
 			return local.file.Locate(err)
@@ -77,5 +78,5 @@ func (a *commands) trainCommand() *cobra.Command {
 	cmd := a.Command("train JOB.yaml", "Train in this one process, to the same bits as any cluster", run)
 	cmd.Flags().StringVar(&out, "out", "", "the `directory` for the model, metrics and checkpoint (default runs/JOB)")
 	cmd.Flags().BoolVar(&resume, "resume", false, "go on from the run or the downloaded job in --out")
-	return machinecmd.WithCompute(a.App, cmd, &compute)
+	return machinecmd.WithCompute(a.App, a.withOverrides(cmd), &compute)
 }

@@ -52,6 +52,10 @@ func (a *commands) devCommand() *cobra.Command {
 	f.IntVar(&c.Workers, "workers", 7, "how many workers")
 	f.IntVar(&c.Verifiers, "verifiers", 1, "how many verifiers")
 	f.IntVar(&c.Relays, "relays", 0, "how many relays, each with an even share of the workers")
+	f.Uint16Var(&c.Port, "port", 0,
+		"the first coordinator's `port`; the others take the next ones (default 7400, or any if that is taken)")
+	f.Uint16Var(&c.DashboardPort, "dashboard-port", 0,
+		"the first dashboard's `port`; the others take the next ones (default 3000, or any if that is taken)")
 	f.BoolVar(&c.Monero, "monero", false,
 		"settle on a Monero regtest chain, with funded wallets; it takes monerod and monero-wallet-rpc")
 	f.StringSliceVar(&attacks, "attack", nil, "have COUNT workers or verifiers cheat from ROUND on: "+

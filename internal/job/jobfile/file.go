@@ -22,30 +22,37 @@ type File struct {
 	Spec  *assayv1.JobSpec
 	path  string
 	lines map[string]int // the line of each key in the file, by its field path, such as optimizer.adam.lr
+	// overridden holds the text of the override that has set a field, by the field's path.
+	overridden map[string]string
 }
 
 // Read reads and checks a job file, in YAML or JSON. A relative dataset.source is taken to start from the job file's
-// folder, and is rewritten accordingly.
-func Read(path string) (*File, error) {
+// folder, and is rewritten accordingly. Each override, such as optimizer.adam.lr=0.01, replaces a field of the file.
+func Read(path string, overrides ...string) (*File, error) {
 	root, err := yamlfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	return decode(root, path)
+	return decode(root, path, overrides)
 }
 
 // Parse is like Read, for a job that is in no file. Its relative paths start from the working directory.
-func Parse(text io.Reader) (*File, error) {
+func Parse(text io.Reader, overrides ...string) (*File, error) {
 	root, err := yamlfile.Parse("the job", text)
 	if err != nil {
 		return nil, err
 	}
-	return decode(root, "")
+	return decode(root, "", overrides)
 }
 
 // decode converts and checks the parsed job file at path, which is "" for a job that is in no file.
-func decode(root *yaml.Node, path string) (*File, error) {
-	f := &File{Spec: new(assayv1.JobSpec), path: path, lines: map[string]int{}}
+func decode(root *yaml.Node, path string, overrides []string) (*File, error) {
+	f := &File{Spec: new(assayv1.JobSpec), path: path, lines: map[string]int{}, overridden: map[string]string{}}
+	for _, text := range overrides {
+		if err := f.applyOverride(root, text); err != nil {
+			return nil, err
+		}
+	}
 	err := f.decodeMessage(root, f.Spec.ProtoReflect(), "")
 	if err == nil {
 		err = jobspec.Check(f.Spec)
@@ -53,6 +60,7 @@ func decode(root *yaml.Node, path string) (*File, error) {
 	if err != nil {
 		return nil, f.Locate(err)
 	}
+	f.anchorPaths()
 	if source := f.Spec.GetDataset().GetSource(); source != "" && !ingest.IsURL(source) {
 		f.Spec.Dataset.Origin = &assayv1.DatasetSpec_Source{Source: f.beside(source)}
 	}
@@ -71,13 +79,18 @@ func (f *File) beside(path string) string {
 }
 
 // Locate prefixes a *jobspec.Error with the job file's name and the line of the field at fault. If the file lacks that
-// field, the line is that of the nearest enclosing field. Other errors are returned unchanged.
+// field, the line is that of the nearest enclosing field. If an override has set the field, the prefix is that
+// override. Other errors are returned unchanged.
 func (f *File) Locate(err error) error {
 	var specErr *jobspec.Error
-	if f.path == "" || !errors.As(err, &specErr) {
+	if !errors.As(err, &specErr) {
+		return err
+	} else if text := f.overrideOf(specErr.Field); text != "" {
+		return fmt.Errorf("--set %.200q: %w", text, err)
+	} else if f.path == "" {
 		return err
 	}
-	for field := specErr.Field; field != ""; field = field[:max(strings.LastIndex(field, "."), 0)] {
+	for field := specErr.Field; field != ""; field = enclosing(field) {
 		if line, ok := f.lines[field]; ok {
 			return fmt.Errorf("%s:%d: %w", f.path, line, err)
 		}

@@ -62,3 +62,15 @@ func withoutOrigin(s *assayv1.DatasetSpec) *assayv1.DatasetSpec {
 	}
 	return s
 }
+
+// SameJob reports whether two resolved specs describe the very same job. They may differ only in what they are called,
+// in their budgets, in which workers may compute them, and in whether they extend another job.
+func SameJob(a, b *assayv1.JobSpec) bool {
+	essence := func(s *assayv1.JobSpec) *assayv1.JobSpec {
+		s = proto.CloneOf(s)
+		s.Name, s.Tags, s.Budget, s.Workers, s.MinWorkers, s.Extends = nil, nil, nil, nil, nil, nil
+		s.Dataset, s.Model = withoutOrigin(s.GetDataset()), withoutHubName(s.GetModel())
+		return s
+	}
+	return proto.Equal(essence(a), essence(b))
+}

@@ -152,6 +152,7 @@ func (r *resolver) settings(spec *assayv1.JobSpec) (*assayv1.JobSpec, training.C
 			"or aggregation: {mean: {}} if you trust them all")
 	c.Rule = r.aggregation(ensure(&s.Aggregation), c.Slots/c.BucketSize, c.BucketSize)
 	r.workers(s)
+	r.tags(s)
 	r.count("heal_window", fill(&s.HealWindow, 500), 0, maxRounds)
 	r.count("min_workers", fill(&s.MinWorkers, 1), 1, maxSlots)
 	r.budget(s)

@@ -114,7 +114,7 @@ func (d Options) gather(ctx context.Context, cluster *client.Cluster, reply *ass
 	return errors.Join(
 		dir.WriteResult(job, status.GetSpec(), weights, dir.Reusing(fetch)),
 		dir.WriteMessage(replay.SpecFile, status.GetSpec()),
-		writeEvents(ctx, dir, cluster, status),
+		writeCurves(ctx, dir, cluster, status),
 	)
 }
 

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -27,8 +26,6 @@ const (
 	checkpointInterval = 5 * time.Second
 	// flushInterval is how often the metrics reach their files. A large model's checkpoints are minutes apart.
 	flushInterval = time.Second
-	// metricsHeader is the first line of metrics.csv.
-	metricsHeader = "round,train_loss,validation_loss,validation_accuracy\n"
 )
 
 // A logFile is a file that is open for appending, behind a buffer. After a write has failed, every Flush returns that
@@ -85,13 +82,15 @@ func openJournal(d rundir.Dir, spec *assayv1.JobSpec, from *startingPoint) (*jou
 	if err := j.writeCheckpoint(from.state); err != nil {
 		return nil, err
 	}
-	metrics := bytes.Join(append([][]byte{[]byte(metricsHeader)}, from.metrics...), nil)
+	metrics := bytes.Join(append([][]byte{[]byte(rundir.MetricsHeader)}, from.metrics...), nil)
 	j.metrics, err = createLog(d, rundir.MetricsFile, metrics)
 	if err != nil {
 		return nil, err
 	}
-	events := append(tensorboard.Start(time.Now()), eventsOf(time.Now(), metrics)...)
-	j.events, err = createLog(d, tensorboard.FileName, events)
+	name, err := d.NextEventFile()
+	if err == nil {
+		j.events, err = createLog(d, name, append(rundir.FirstEvents(time.Now()), eventsOf(time.Now(), metrics)...))
+	}
 	if err != nil {
 		j.close()
 		return nil, err
@@ -99,27 +98,19 @@ func openJournal(d rundir.Dir, spec *assayv1.JobSpec, from *startingPoint) (*jou
 	return j, nil
 }
 
-// metricsLine formats one line of metrics.csv. validation holds the last two cells with the comma between them, so it
-// is "," for a round without a validation.
-func metricsLine(round int, loss float32, validation string) []byte {
-	return fmt.Appendf(nil, "%d,%g,%s\n", round, loss, validation)
-}
-
 // record appends the metrics of the round that s has just finished. validated says whether that round measured the
 // validation loss.
 func (j *journal) record(s *training.State, validated bool) error {
-	validation, score := ",", quality.Score{}
+	var score quality.Score
 	if validated {
-		validation = fmt.Sprintf("%.7g,", s.Validation.Loss)
-		score.Loss = new(float64(s.Validation.Loss))
+		score.Loss = new(s.Validation.Loss)
 	}
 	if validated && j.hasAccuracy {
-		validation += fmt.Sprintf("%.7g", s.Validation.Accuracy)
-		score.Accuracy = new(float64(s.Validation.Accuracy))
+		score.Accuracy = new(s.Validation.Accuracy)
 	}
 	now := time.Now()
 	_, _ = j.events.Write(roundEvents(now, s.Round, float64(s.Loss), score)) // the next Flush reports a failure
-	_, err := j.metrics.Write(metricsLine(s.Round, s.Loss, validation))
+	_, err := j.metrics.Write(rundir.MetricsLine(s.Round, s.Loss, score))
 	if err != nil || now.Before(j.flushAt) {
 		return err
 	}

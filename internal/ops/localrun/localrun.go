@@ -35,6 +35,8 @@ type Config struct {
 	Resume bool
 	// Note is called with each message for the user, as fmt.Printf would be.
 	Note func(format string, args ...any)
+	// TimeLeft, unless nil, is called with the seconds that the remaining rounds take at this run's speed.
+	TimeLeft func(seconds float64)
 	// Progress is called after every round.
 	Progress func(round, rounds int, loss float64)
 	// TokenProgress is called in place of Progress for a pretrained model. It also gets the number of tokens that have
@@ -109,6 +111,9 @@ func (c Config) compute(
 	showSpeed := func() {
 		roundsPerSecond := float64(state.Round-first) / max(time.Since(began), 1).Seconds()
 		result.SamplesPerSecond = roundsPerSecond * float64(job.RowsPerRound())
+		if c.TimeLeft != nil && roundsPerSecond > 0 {
+			c.TimeLeft(float64(job.Rounds-state.Round) / roundsPerSecond)
+		}
 		result.TokensPerSecond = roundsPerSecond * job.TokensPerRound()
 		result.Tokens = uint64(float64(state.Round) * job.TokensPerRound())
 	}

@@ -16,9 +16,9 @@ import (
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobfile"
 	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/job/quality"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/rundir"
-	"github.com/assay/assay/internal/ops/tensorboard"
 	"github.com/assay/assay/internal/sys/usererr"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -58,7 +58,7 @@ func (c Config) begin(spec *assayv1.JobSpec, job *training.Job) (*startingPoint,
 		return from, nil
 	}
 	// A local run's checkpoint stays in place, so that it can still be resumed after a crash here.
-	stay := []string{rundir.CheckpointFile, rundir.MetricsFile, tensorboard.FileName, replay.SpecFile}
+	stay := []string{rundir.CheckpointFile, rundir.MetricsFile, replay.SpecFile}
 	if dir.Has(replay.TranscriptFile) {
 		stay = nil
 	}
@@ -184,8 +184,9 @@ func readDownload(d rundir.Dir, spec *assayv1.JobSpec, job *training.Job) (*star
 		return nil, err
 	}
 	from := &startingPoint{state: state}
+	first := int(end.Spec.GetExtends().GetRound())
 	for i, loss := range end.Losses {
-		from.metrics = append(from.metrics, metricsLine(int(end.Spec.GetExtends().GetRound())+i+1, loss, ","))
+		from.metrics = append(from.metrics, rundir.MetricsLine(first+i+1, loss, quality.Score{}))
 	}
 	return from, nil
 }

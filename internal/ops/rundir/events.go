@@ -2,6 +2,10 @@ package rundir
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
 	"time"
 
 	"github.com/assay/assay/internal/job/quality"
@@ -33,4 +37,52 @@ func FinalEvents(at time.Time, job *assayv1.Job) []byte {
 	}
 	scores, step := quality.ScoresOf(job), int(cmp.Or(job.GetKeptRound(), job.GetRound()))
 	return append(ScoreEvents(at, "validation", step, scores.Validation), ScoreEvents(at, "test", step, scores.Test)...)
+}
+
+// FirstEvents encodes the records with which a run's event file starts.
+func FirstEvents(at time.Time) []byte {
+	return append(tensorboard.Start(at), tensorboard.Restart(at)...)
+}
+
+// An open TensorBoard never reads the start of a file again, and goes on only to files whose names sort later. So each
+// run, resume and download writes an event file under a new name. One of TensorBoard's two readers also stops for good
+// if the file that it is reading disappears, so an empty file takes the place of the earlier one for a while.
+
+var eventFileName = regexp.MustCompile(`^` + regexp.QuoteMeta(tensorboard.FileName) + `(\.\d{16})?$`)
+
+// eventFiles lists the directory's event files that hold events, and the empty ones that no TensorBoard still needs.
+func (d Dir) eventFiles() (written, spent []string) {
+	const longestReloadInterval = 10 * time.Minute
+	entries, _ := os.ReadDir(string(d)) // The directory need not exist yet.
+	for _, entry := range entries {
+		if !eventFileName.MatchString(entry.Name()) {
+			continue
+		}
+		switch info, err := entry.Info(); {
+		case err != nil:
+		case info.Size() > 0:
+			written = append(written, entry.Name())
+		case time.Since(info.ModTime()) > longestReloadInterval:
+			spent = append(spent, entry.Name())
+		}
+	}
+	return written, spent
+}
+
+// emptyEventFiles puts an empty file in the place of each named event file, and removes the empty files that are spent.
+func (d Dir) emptyEventFiles(names []string) (err error) {
+	_, spent := d.eventFiles()
+	for _, name := range spent {
+		err = errors.Join(err, os.Remove(d.Path(name)))
+	}
+	for _, name := range names {
+		err = errors.Join(err, d.Write(name, nil))
+	}
+	return err
+}
+
+// NextEventFile empties the directory's event files, and returns the name for the file that replaces them.
+func (d Dir) NextEventFile() (string, error) {
+	written, _ := d.eventFiles()
+	return fmt.Sprintf("%s.%016d", tensorboard.FileName, time.Now().UnixMicro()), d.emptyEventFiles(written)
 }

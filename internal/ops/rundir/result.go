@@ -78,11 +78,12 @@ func (d Dir) resultNames() []string {
 		Model struct{ Pretrained *struct{} }
 	}
 	text, _ := os.ReadFile(d.Path(replay.SpecFile)) // A directory need not have a run.
+	events, _ := d.eventFiles()
 	if json.Unmarshal(text, &spec) != nil || spec.Model.Pretrained == nil {
-		return resultFiles
+		return slices.Concat(events, resultFiles)
 	}
 	isListed := func(name string) bool { return slices.Contains(resultFiles, name) }
-	return append(slices.DeleteFunc(slices.Clone(modelfolder.SavedFiles), isListed), resultFiles...)
+	return slices.Concat(events, slices.DeleteFunc(slices.Clone(modelfolder.SavedFiles), isListed), resultFiles)
 }
 
 // CheckRoomFor is like CheckRoom, but also makes room for the files that only the given job would write.

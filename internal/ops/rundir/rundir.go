@@ -20,14 +20,13 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/job/replay"
-	"github.com/assay/assay/internal/ops/tensorboard"
 	"github.com/assay/assay/internal/sys/disk"
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
 // These are names within a directory of results. Package replay has the names of the other files.
 const (
-	// MetricsFile is the table in which a local run records the loss of every round.
+	// MetricsFile is the table in which a run or a download records the loss of every round.
 	MetricsFile = "metrics.csv"
 	// PreviousDir is the folder that has a numbered folder for each earlier run.
 	PreviousDir = "previous"
@@ -36,10 +35,11 @@ const (
 	CheckpointFile = "checkpoint"
 )
 
-// resultFiles lists every file that a run or a download leaves at the top of its directory, in the order in which they
-// are moved out. The resolved job file is last, because its presence shows that a run wrote the other files.
+// resultFiles lists every file that a run or a download leaves at the top of its directory, but for the event file, in
+// the order in which they are moved out. The resolved job file is last, because its presence shows that a run wrote the
+// other files.
 var resultFiles = []string{
-	replay.ModelFile, replay.ONNXFile, model.BaseFile, MetricsFile, tensorboard.FileName, CheckpointFile,
+	replay.ModelFile, replay.ONNXFile, model.BaseFile, MetricsFile, CheckpointFile,
 	replay.TranscriptFile, replay.SpecFile,
 }
 
@@ -144,10 +144,11 @@ func (d Dir) SetAside(stay ...string) (Dir, error) {
 	if err != nil {
 		return "", fmt.Errorf("keeping the earlier run: %w", err)
 	}
+	events, _ := d.eventFiles()
 	if err := d.MoveTo(kept, names, stay); err != nil {
 		return "", fmt.Errorf("keeping the earlier run in %s: %w", kept, err)
 	}
-	return kept, nil
+	return kept, d.emptyEventFiles(events)
 }
 
 // newPrevious creates and returns the next numbered folder under previous.

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// FileName is a name by which TensorBoard recognises an event file.
+// FileName starts a name by which TensorBoard recognises an event file.
 const FileName = "events.out.tfevents.assay"
 
 // These are protobuf field numbers. The three lines are for TensorFlow's messages Event, Summary and Summary.Value.
@@ -43,6 +43,13 @@ func record(at time.Time, fields []byte) []byte {
 // Start returns the record that must come first in an event file, and gives the file's format version.
 func Start(at time.Time) []byte {
 	return record(at, appendBytes(nil, versionField, []byte("brain.Event:2")))
+}
+
+// Restart returns the record that tells TensorBoard to forget what earlier event files in the directory have said.
+func Restart(at time.Time) []byte {
+	const sessionLogField, statusField, started = 7, 1, 1
+	log := protowire.AppendVarint(protowire.AppendTag(nil, statusField, protowire.VarintType), started)
+	return record(at, appendBytes(nil, sessionLogField, log))
 }
 
 // Scalar returns the record that gives the curve named tag a value at one step.

@@ -3,6 +3,8 @@ package loopback
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -28,6 +30,19 @@ func Reserve(n int, usual uint16) (Ports, error) {
 		}
 	}
 	return nil, errors.New("found no free ports on loopback")
+}
+
+// ReserveAt reserves n consecutive ports from first upwards. It fails if one of them is taken.
+func ReserveAt(n int, first uint16) (Ports, error) {
+	last := int(first) + n - 1
+	if last > math.MaxUint16 {
+		return nil, fmt.Errorf("%d ports from %d upwards would pass %d, which is the last", n, first, math.MaxUint16)
+	}
+	reserved, err := reserveRun(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), first), n)
+	if err != nil {
+		return nil, fmt.Errorf("the ports from %d to %d are not all free: %w", first, last, err)
+	}
+	return reserved, nil
 }
 
 func reserveRun(first netip.AddrPort, n int) (reserved Ports, err error) {

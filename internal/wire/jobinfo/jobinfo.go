@@ -58,3 +58,13 @@ func PretrainedIndex(spec *assayv1.JobSpec) (blob.Hash, bool) {
 	hash, err := blob.ParseHash(cmp.Or(model.GetPretrained().GetHash(), model.GetOnnx().GetBase().GetHash()))
 	return hash, err == nil
 }
+
+// RoundSeconds returns the mean time that a job's rounds have taken, or 0 if none has been timed.
+func RoundSeconds(job *assayv1.Job) float64 {
+	if job.GetSamplesPerSecond() <= 0 {
+		return 0
+	}
+	s := job.GetSpec()
+	rows := float64(s.GetSlots()) * float64(s.GetBatchSize()) * float64(max(s.GetLocal().GetSteps(), 1))
+	return rows / job.GetSamplesPerSecond()
+}

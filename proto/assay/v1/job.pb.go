@@ -123,6 +123,8 @@ type Job struct {
 	// About how many tokens training has read so far: the rounds times the mean tokens of a round, without padding. On
 	// a cluster, the rounds that a rewind has undone count too.
 	Tokens uint64 `protobuf:"varint,71,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	// About how many seconds the job's remaining rounds take, at its speed so far. It is set only while the job runs.
+	SecondsLeft *float64 `protobuf:"fixed64,95,opt,name=seconds_left,json=secondsLeft,proto3,oneof" json:"seconds_left,omitempty"`
 	// How many results the job has accepted, including work that was later redone.
 	Tasks uint64 `protobuf:"varint,17,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	// How many of the job's audits are settled, including those of work that was later redone.
@@ -339,6 +341,13 @@ func (x *Job) GetTokensPerSecond() float64 {
 func (x *Job) GetTokens() uint64 {
 	if x != nil {
 		return x.Tokens
+	}
+	return 0
+}
+
+func (x *Job) GetSecondsLeft() float64 {
+	if x != nil && x.SecondsLeft != nil {
+		return *x.SecondsLeft
 	}
 	return 0
 }
@@ -1038,7 +1047,16 @@ type QuoteJobResponse struct {
 	// How many tokens the job's training tasks read in all. It is 0 unless the job tunes a pretrained model.
 	Tokens uint64 `protobuf:"varint,10,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// Why the cluster would refuse the job as things stand, although it can price it. It is empty if there is no reason.
-	Refusal       string `protobuf:"bytes,40,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal string `protobuf:"bytes,40,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// About how many seconds the job's rounds would take.
+	Seconds float64 `protobuf:"fixed64,20,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	// Whether seconds is scaled from the speed of a recent job on this cluster. Otherwise it rests on an assumed speed.
+	SecondsMeasured bool `protobuf:"varint,21,opt,name=seconds_measured,json=secondsMeasured,proto3" json:"seconds_measured,omitempty"`
+	// How many connected workers seconds counts on. If there are none, it counts on a worker for each slot.
+	Workers uint32 `protobuf:"varint,22,opt,name=workers,proto3" json:"workers,omitempty"`
+	// The id of the caller's latest job that has succeeded with the very same settings, and so has the model that this
+	// job would give. It is empty if there is none.
+	SameJobId     string `protobuf:"bytes,23,opt,name=same_job_id,json=sameJobId,proto3" json:"same_job_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1146,6 +1164,34 @@ func (x *QuoteJobResponse) GetTokens() uint64 {
 func (x *QuoteJobResponse) GetRefusal() string {
 	if x != nil {
 		return x.Refusal
+	}
+	return ""
+}
+
+func (x *QuoteJobResponse) GetSeconds() float64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetSecondsMeasured() bool {
+	if x != nil {
+		return x.SecondsMeasured
+	}
+	return false
+}
+
+func (x *QuoteJobResponse) GetWorkers() uint32 {
+	if x != nil {
+		return x.Workers
+	}
+	return 0
+}
+
+func (x *QuoteJobResponse) GetSameJobId() string {
+	if x != nil {
+		return x.SameJobId
 	}
 	return ""
 }
@@ -1349,7 +1395,23 @@ type ListJobsRequest struct {
 	// How many jobs to list. The most, and the default, is 1,000.
 	PageSize uint32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the previous page, or empty for the first page.
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only the jobs that have all these tags are listed.
+	Tags []string `protobuf:"bytes,3,rep,name=tags,proto3" json:"tags,omitempty"`
+	// Unless this is empty, only the jobs in one of these states are listed.
+	States []JobState `protobuf:"varint,4,rep,packed,name=states,proto3,enum=assay.v1.JobState" json:"states,omitempty"`
+	// Unless this is empty, only the jobs with exactly this name are listed.
+	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// Only the jobs whose ids start with this text are listed.
+	IdPrefix string `protobuf:"bytes,6,opt,name=id_prefix,json=idPrefix,proto3" json:"id_prefix,omitempty"`
+	// Only the jobs that meet all these conditions are listed. A condition compares a figure with a number by <, <=, > or
+	// >=, as in "test_accuracy>=0.9". A job whose figure has not been measured meets no condition on it.
+	Where []string `protobuf:"bytes,7,rep,name=where,proto3" json:"where,omitempty"`
+	// The figure by which the jobs are ranked, the best first: validation_loss, validation_accuracy, test_loss,
+	// test_accuracy, train_loss, or spent, which a condition gives in XMR. Jobs that have succeeded come first, then
+	// other jobs that have the figure, then those that lack it, and last those that have failed. By default, and among
+	// equals, the newest job comes first.
+	Sort          string `protobuf:"bytes,8,opt,name=sort,proto3" json:"sort,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1394,6 +1456,48 @@ func (x *ListJobsRequest) GetPageSize() uint32 {
 func (x *ListJobsRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetStates() []JobState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetIdPrefix() string {
+	if x != nil {
+		return x.IdPrefix
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetWhere() []string {
+	if x != nil {
+		return x.Where
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetSort() string {
+	if x != nil {
+		return x.Sort
 	}
 	return ""
 }
@@ -1845,7 +1949,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x88\f\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc1\f\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -1870,7 +1974,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\rtest_accuracy\x18\x0f \x01(\x01R\ftestAccuracy\x12,\n" +
 	"\x12samples_per_second\x18\x10 \x01(\x01R\x10samplesPerSecond\x12*\n" +
 	"\x11tokens_per_second\x18F \x01(\x01R\x0ftokensPerSecond\x12\x16\n" +
-	"\x06tokens\x18G \x01(\x04R\x06tokens\x12\x14\n" +
+	"\x06tokens\x18G \x01(\x04R\x06tokens\x12&\n" +
+	"\fseconds_left\x18_ \x01(\x01H\x00R\vsecondsLeft\x88\x01\x01\x12\x14\n" +
 	"\x05tasks\x18\x11 \x01(\x04R\x05tasks\x12\x16\n" +
 	"\x06audits\x18\x12 \x01(\x04R\x06audits\x12\x18\n" +
 	"\arewinds\x18\x13 \x01(\rR\arewinds\x12\x1c\n" +
@@ -1901,7 +2006,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"unmeasured\x18= \x03(\tR\n" +
 	"unmeasured\x12.\n" +
-	"\bcoverage\x18P \x01(\v2\x12.assay.v1.CoverageR\bcoverage\"\x7f\n" +
+	"\bcoverage\x18P \x01(\v2\x12.assay.v1.CoverageR\bcoverageB\x0f\n" +
+	"\r_seconds_left\"\x7f\n" +
 	"\bCoverage\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x04R\x05tasks\x12\x1e\n" +
 	"\n" +
@@ -1941,7 +2047,7 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"k\n" +
 	"\x0fQuoteJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x121\n" +
-	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\xa7\x02\n" +
+	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\xa6\x03\n" +
 	"\x10QuoteJobResponse\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\x04R\x04work\x12\x16\n" +
 	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x10\n" +
@@ -1955,7 +2061,11 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"play_money\x18\t \x01(\bR\tplayMoney\x12\x16\n" +
 	"\x06tokens\x18\n" +
 	" \x01(\x04R\x06tokens\x12\x18\n" +
-	"\arefusal\x18( \x01(\tR\arefusal\"X\n" +
+	"\arefusal\x18( \x01(\tR\arefusal\x12\x18\n" +
+	"\aseconds\x18\x14 \x01(\x01R\aseconds\x12)\n" +
+	"\x10seconds_measured\x18\x15 \x01(\bR\x0fsecondsMeasured\x12\x18\n" +
+	"\aworkers\x18\x16 \x01(\rR\aworkers\x12\x1e\n" +
+	"\vsame_job_id\x18\x17 \x01(\tR\tsameJobId\"X\n" +
 	"\x0fTopUpJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12\x1d\n" +
@@ -1966,11 +2076,17 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\rGetJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"1\n" +
 	"\x0eGetJobResponse\x12\x1f\n" +
-	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"M\n" +
+	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"\xe8\x01\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"]\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04tags\x18\x03 \x03(\tR\x04tags\x12*\n" +
+	"\x06states\x18\x04 \x03(\x0e2\x12.assay.v1.JobStateR\x06states\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x1b\n" +
+	"\tid_prefix\x18\x06 \x01(\tR\bidPrefix\x12\x14\n" +
+	"\x05where\x18\a \x03(\tR\x05where\x12\x12\n" +
+	"\x04sort\x18\b \x01(\tR\x04sort\"]\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.assay.v1.JobR\x04jobs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"!\n" +
@@ -2085,37 +2201,38 @@ var file_assay_v1_job_proto_depIdxs = []int32{
 	7,  // 13: assay.v1.QuoteJobRequest.extension:type_name -> assay.v1.Extension
 	1,  // 14: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
 	1,  // 15: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
-	1,  // 16: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
-	1,  // 17: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
-	1,  // 18: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
-	1,  // 19: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
-	6,  // 20: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
-	9,  // 21: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
-	11, // 22: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
-	13, // 23: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
-	15, // 24: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
-	17, // 25: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	27, // 26: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
-	28, // 27: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
-	19, // 28: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	21, // 29: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
-	23, // 30: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	8,  // 31: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	10, // 32: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
-	12, // 33: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
-	14, // 34: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	16, // 35: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	18, // 36: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	29, // 37: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
-	30, // 38: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
-	20, // 39: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	22, // 40: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
-	24, // 41: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	31, // [31:42] is the sub-list for method output_type
-	20, // [20:31] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	0,  // 16: assay.v1.ListJobsRequest.states:type_name -> assay.v1.JobState
+	1,  // 17: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
+	1,  // 18: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
+	1,  // 19: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
+	1,  // 20: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
+	6,  // 21: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
+	9,  // 22: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
+	11, // 23: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
+	13, // 24: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
+	15, // 25: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
+	17, // 26: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
+	27, // 27: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
+	28, // 28: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
+	19, // 29: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	21, // 30: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	23, // 31: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	8,  // 32: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	10, // 33: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
+	12, // 34: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
+	14, // 35: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	16, // 36: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	18, // 37: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	29, // 38: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
+	30, // 39: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
+	20, // 40: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	22, // 41: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	24, // 42: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	32, // [32:43] is the sub-list for method output_type
+	21, // [21:32] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_job_proto_init() }
@@ -2125,6 +2242,7 @@ func file_assay_v1_job_proto_init() {
 	}
 	file_assay_v1_history_proto_init()
 	file_assay_v1_spec_proto_init()
+	file_assay_v1_job_proto_msgTypes[0].OneofWrappers = []any{}
 	file_assay_v1_job_proto_msgTypes[3].OneofWrappers = []any{}
 	file_assay_v1_job_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}

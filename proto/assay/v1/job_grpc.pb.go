@@ -48,7 +48,7 @@ type JobServiceClient interface {
 	TopUpJob(ctx context.Context, in *TopUpJobRequest, opts ...grpc.CallOption) (*TopUpJobResponse, error)
 	// GetJob returns the present state of a job.
 	GetJob(ctx context.Context, in *GetJobRequest, opts ...grpc.CallOption) (*GetJobResponse, error)
-	// ListJobs lists jobs, the newest first.
+	// ListJobs lists jobs, the newest first or ranked by a figure.
 	ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (*ListJobsResponse, error)
 	// WatchJob sends a job's state now and after each change, until the job has ended. The stream lasts through a
 	// failover, unless the coordinator that serves the stream is the one that fails.
@@ -219,7 +219,7 @@ type JobServiceServer interface {
 	TopUpJob(context.Context, *TopUpJobRequest) (*TopUpJobResponse, error)
 	// GetJob returns the present state of a job.
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
-	// ListJobs lists jobs, the newest first.
+	// ListJobs lists jobs, the newest first or ranked by a figure.
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	// WatchJob sends a job's state now and after each change, until the job has ended. The stream lasts through a
 	// failover, unless the coordinator that serves the stream is the one that fails.

@@ -27,6 +27,8 @@ type JobSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A label that tells people what the job is. The name has no effect on training.
 	Name *string `protobuf:"bytes,1,opt,name=name,proto3,oneof" json:"name,omitempty"`
+	// Labels by which a list of jobs can be filtered, such as the name of a sweep. They have no effect on training.
+	Tags []string `protobuf:"bytes,95,rep,name=tags,proto3" json:"tags,omitempty"`
 	// The seed of the initial weights and of the order of the rows. The default is 1.
 	Seed    *uint64      `protobuf:"varint,2,opt,name=seed,proto3,oneof" json:"seed,omitempty"`
 	Dataset *DatasetSpec `protobuf:"bytes,3,opt,name=dataset,proto3" json:"dataset,omitempty"`
@@ -132,6 +134,13 @@ func (x *JobSpec) GetName() string {
 		return *x.Name
 	}
 	return ""
+}
+
+func (x *JobSpec) GetTags() []string {
+	if x != nil {
+		return x.Tags
+	}
+	return nil
 }
 
 func (x *JobSpec) GetSeed() uint64 {
@@ -3022,10 +3031,11 @@ var File_assay_v1_spec_proto protoreflect.FileDescriptor
 
 const file_assay_v1_spec_proto_rawDesc = "" +
 	"\n" +
-	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xa7\n" +
+	"\x13assay/v1/spec.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\xbb\n" +
 	"\n" +
 	"\aJobSpec\x12\x17\n" +
-	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x17\n" +
+	"\x04name\x18\x01 \x01(\tH\x01R\x04name\x88\x01\x01\x12\x12\n" +
+	"\x04tags\x18_ \x03(\tR\x04tags\x12\x17\n" +
 	"\x04seed\x18\x02 \x01(\x04H\x02R\x04seed\x88\x01\x01\x12/\n" +
 	"\adataset\x18\x03 \x01(\v2\x15.assay.v1.DatasetSpecR\adataset\x12)\n" +
 	"\x05model\x18\x04 \x01(\v2\x13.assay.v1.ModelSpecR\x05model\x12\x18\n" +

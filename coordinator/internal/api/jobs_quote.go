@@ -1,0 +1,80 @@
+package api
+
+import (
+	"context"
+	"math"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/pricing"
+	"github.com/assay/assay/coordinator/internal/state"
+	"github.com/assay/assay/internal/job/jobspec"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
+)
+
+// QuoteJob returns what a job would cost, about how long it would take, and the caller's balance. The shards of the
+// dataset and the chunks of a base need not be uploaded yet.
+func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*assayv1.QuoteJobResponse, error) {
+	p, err := s.plan(ctx, r, true)
+	if err != nil {
+		return nil, err
+	}
+	q := p.quote
+	for _, peer := range leaderOf(ctx).Fleet.Peers(nil) {
+		if peer.GetRole() == assayv1.Role_ROLE_WORKER {
+			q.Workers = min(q.GetWorkers()+1, p.spec.GetSlots())
+		}
+	}
+	err = s.node.State.View(func(tx *state.Tx) {
+		q.Balance = tx.Book.Balance(state.Funds(gate.CallerOf(ctx).Account))
+		q.PlayMoney = tx.Treasury() == nil
+		q.Seconds, q.SecondsMeasured = pricing.Duration(p.spec, p.effort, q.GetWorkers(), tx.JobsBefore(math.MaxUint64))
+	})
+	if err != nil {
+		return nil, err
+	}
+	q.SameJobId, err = s.findSameJob(ctx, r, p.spec)
+	return q, err
+}
+
+// findSameJob returns the id of the caller's latest job that has succeeded with the very same settings, or "". quoted is
+// the request's spec as a quote resolves it.
+func (s jobService) findSameJob(ctx context.Context, r *assayv1.QuoteJobRequest, quoted *assayv1.JobSpec,
+) (string, error) {
+	isScalingGiven := r.GetExtension() != nil || r.GetSpec().GetDataset().GetNormalizeLabels() != nil
+	if quoted.GetDataset().GetNormalizeLabels() == nil || isScalingGiven {
+		return s.latestSuccess(ctx, func(earlier *assayv1.JobSpec) bool { return jobspec.SameJob(quoted, earlier) })
+	}
+	// A quote reads no shard, so it has only guessed how the labels are scaled. The cluster holds the shards if an
+	// earlier job is the same in all else, and only then are they read.
+	quoted = proto.CloneOf(quoted)
+	id, err := s.latestSuccess(ctx, func(earlier *assayv1.JobSpec) bool {
+		quoted.Dataset.NormalizeLabels = earlier.GetDataset().GetNormalizeLabels()
+		return jobspec.SameJob(quoted, earlier)
+	})
+	if id == "" || err != nil {
+		return "", err
+	}
+	p, err := s.plan(ctx, r, false)
+	if err != nil {
+		return "", err
+	}
+	return s.latestSuccess(ctx, func(earlier *assayv1.JobSpec) bool { return jobspec.SameJob(p.spec, earlier) })
+}
+
+// latestSuccess returns the id of the latest job of the caller's own account that has succeeded, has no suspect task,
+// and whose spec matches. It returns "" if there is none.
+func (s jobService) latestSuccess(ctx context.Context, matches func(*assayv1.JobSpec) bool) (id string, err error) {
+	err = s.node.State.View(func(tx *state.Tx) {
+		for record := range tx.JobsOf(gate.CallerOf(ctx).Account, math.MaxUint64) {
+			job := record.GetStatus()
+			isSound := job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED && job.GetSuspectTasks() == 0
+			if isSound && matches(job.GetSpec()) {
+				id = job.GetId()
+				return
+			}
+		}
+	})
+	return id, err
+}
