@@ -216,6 +216,15 @@ func TestUploadsAndTrialsOverHTTP(t *testing.T) {
 	line := run(`{"dataset": {"name": "line"}, "model": {"linear": {}},
 		"slots": 1, "rounds": 100, "optimizer": {"sgd": {"lr": 0.2}}}`)
 	v.ask("POST "+line+"/test", "", 200, `"tested":10`)
+	v.ask("POST "+line+"/test", "{}", 200, `"tested":10`)
+	for _, route := range []string{"/eval?filename=a.csv", "/test?filename=a.csv", "/test"} {
+		v.ask("POST "+line+route, "x,y\n50.1,0\n50.1,0\n", 200, `"mean_absolute_error":100.`)
+	}
+	v.ask("POST "+line+`/eval?options={"label":"z"}`, "z,x\n0,50.1\n", 200, `"rows":1,`)
+	v.ask("POST "+line+"/eval?filename=a.csv", "x\n50.1\n", 400, `"file: a.csv`)
+	v.ask("POST "+line+"/eval", "", 400, `"file: `)
+	v.ask("POST "+line+"/predict?top=0", "x\n50.1\n", 400, `"top: `)
+	v.ask("POST "+line+"/predict?top=all", "id,x\na7,50.1\n", 200, `"id":"a7","classes":[],"probabilities":[],`)
 	v.ask("POST "+line+"/predict?filename=a.csv", "x\n50.1\n", 200, `"values":[100.`)
 	v.ask("POST "+line+"/predict?filename=a.png", "\x89PNG\r\n\x1a\n", 400, `"file: a.png`)
 	_, model := v.ask("GET "+line+"/files/model.onnx", "", 200, "")

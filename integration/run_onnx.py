@@ -19,20 +19,27 @@ TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int6
 def outputs(model: str, path: str) -> list[Any]:
     onnx.checker.check_model(model, full_check=True)
     session = onnxruntime.InferenceSession(model)
-    taken = session.get_inputs()[0]
-    rows = np.load(path) if path.endswith(".npy") else np.loadtxt(path, delimiter=",", skiprows=1)
+    if path.endswith(".csv"):
+        table = np.genfromtxt(path, delimiter=",", names=True)
+        columns = {taken.name: table[taken.name] for taken in session.get_inputs()}
+        return run(session, columns)
+    taken, rows = session.get_inputs()[0], np.load(path)
     if rows.dtype == np.uint8:  # an image's values run from 0 to 1
         rows = rows / 255
     if rows.ndim == 4 and taken.shape[-1] == 3:
         rows = rows.transpose(0, 2, 3, 1)
     if len(taken.shape) == 2:
         rows = rows.reshape(len(rows), -1)
-    rows = rows.astype(TYPES[taken.type])
-    results = []
-    for size in (1, 5, len(rows)):
-        batches = [rows[first : first + size] for first in range(0, len(rows), size)]
-        parts = [session.run(None, {taken.name: batch})[0] for batch in batches]
-        results.append(np.concatenate(parts).reshape(len(rows), -1).tolist())
+    return run(session, {taken.name: rows.astype(TYPES[taken.type])})
+
+
+def run(session: onnxruntime.InferenceSession, inputs: dict[str, Any]) -> list[Any]:
+    """Returns the outputs of every row, at each of several batch sizes."""
+    results, rows = [], len(next(iter(inputs.values())))
+    for size in (1, 5, rows):
+        batches = [{k: v[i : i + size] for k, v in inputs.items()} for i in range(0, rows, size)]
+        parts = [session.run(None, batch)[0] for batch in batches]
+        results.append(np.concatenate(parts).reshape(rows, -1).tolist())
     return results
 
 

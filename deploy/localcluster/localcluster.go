@@ -41,7 +41,7 @@ type Config struct {
 	// Attacks makes the first workers and verifiers cheat, with one attack for each process. If a verifier colludes,
 	// all the cheating processes join one ring.
 	Attacks []attack.Attack
-	// Port and DashboardPort, unless 0, are the first coordinator's ports. Each further coordinator takes the next ones.
+	// Port and DashboardPort, unless 0, are the first coordinator's ports. The others take the next ones.
 	Port, DashboardPort uint16
 	// AnyPorts makes the cluster listen on arbitrary free ports, even if the default ports are free.
 	AnyPorts bool

@@ -27,7 +27,8 @@ func TestEachRunAndResumeWritesItsEventsUnderALaterName(t *testing.T) {
 		for k, path := range paths {
 			events, err := os.ReadFile(path)
 			jobtest.Check(t, err)
-			if losses := bytes.Count(events, []byte("train/loss")); k < i && losses != 0 || k == i && losses != c.rounds {
+			losses := bytes.Count(events, []byte("train/loss"))
+			if k < i && losses != 0 || k == i && losses != c.rounds {
 				t.Errorf("after run %d, event file %d has %d losses", i+1, k+1, losses)
 			}
 		}

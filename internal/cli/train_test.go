@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/ops/rundir"
+	"github.com/assay/assay/internal/ops/tensorboard"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
@@ -26,7 +27,9 @@ func filesOf(t *testing.T, dir string) map[string]string {
 			return err
 		}
 		data, err := os.ReadFile(filepath.Join(dir, path))
-		files[path] = string(data)
+		if len(data) > 0 || !strings.HasPrefix(path, tensorboard.FileName) { // An empty one is only for TensorBoard.
+			files[path] = string(data)
+		}
 		return err
 	}))
 	return files

@@ -1,7 +1,8 @@
 """Assay trains neural networks on machines that nobody has to trust.
 
 `fit` trains a PyTorch module, `train` runs a job file on this machine, and `Client` calls a
-cluster. All three run the native program that this package carries. Only `fit` needs PyTorch.
+cluster. `evaluate`, `predict` and `generate` use a trained model. All of them run the native
+program that this package carries. Only `fit` needs PyTorch.
 """
 
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from ._error import Error
 from ._job import Comparison, Job
 from ._results import Balance, Coverage, History, Incident, Loss, Quote, Validation
 from ._train import train
+from ._use import Prediction, Scores, evaluate, generate, predict
 
 # fit is left out, so that `from assay import *` needs no PyTorch.
 __all__ = [
@@ -23,8 +25,13 @@ __all__ = [
     "Incident",
     "Job",
     "Loss",
+    "Prediction",
     "Quote",
+    "Scores",
     "Validation",
+    "evaluate",
+    "generate",
+    "predict",
     "train",
 ]
 

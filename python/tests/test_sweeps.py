@@ -65,7 +65,7 @@ def test_the_manuals_sweep_in_a_shell(cluster: assay.Client, folder: Path) -> No
 
 def test_the_manuals_sweep_in_python(cluster: assay.Client, folder: Path) -> None:
     names: dict[str, Any] = {"assay": assay}
-    exec(block("python"), names)
+    exec(block("python"), names)  # noqa: S102
     assert [job.state for job in names["jobs"]] == 7 * ["succeeded"] + ["failed"]
     check_sweep(cluster, "rates", folder)
 

@@ -62,7 +62,8 @@ func newJobList(r *assayv1.ListJobsRequest) (l jobList, err error) {
 	}
 	l.after.rank.Tier = -1
 	if token := r.GetPageToken(); token != "" {
-		if _, err := fmt.Sscanf(token, rankedToken, &l.after.rank.Tier, &l.after.rank.Value, &l.after.number); err != nil {
+		_, err := fmt.Sscanf(token, rankedToken, &l.after.rank.Tier, &l.after.rank.Value, &l.after.number)
+		if err != nil {
 			return l, invalid("page_token", "is not from an earlier page")
 		}
 	}

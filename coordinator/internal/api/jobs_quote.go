@@ -38,8 +38,8 @@ func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*
 	return q, err
 }
 
-// findSameJob returns the id of the caller's latest job that has succeeded with the very same settings, or "". quoted is
-// the request's spec as a quote resolves it.
+// findSameJob returns the id of the caller's latest job that has succeeded with the very same settings, or "".
+// quoted is the request's spec as a quote resolves it.
 func (s jobService) findSameJob(ctx context.Context, r *assayv1.QuoteJobRequest, quoted *assayv1.JobSpec,
 ) (string, error) {
 	isScalingGiven := r.GetExtension() != nil || r.GetSpec().GetDataset().GetNormalizeLabels() != nil

@@ -80,6 +80,7 @@ func New(c Config) (http.Handler, error) {
 		"GET /api/previews/{hash}":        s.heavy(s.preview),
 		"GET /api/jobs/{id}/files/{name}": s.heavy(s.download),
 		"POST /api/jobs/{id}/test":        s.heavy(s.test),
+		"POST /api/jobs/{id}/eval":        s.heavy(s.eval),
 		"POST /api/jobs/{id}/predict":     s.heavy(s.predict),
 	} {
 		mux.Handle(pattern, route)

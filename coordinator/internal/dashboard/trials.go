@@ -92,9 +92,13 @@ func (result *testJSON) add(m *dataset.Manifest, inputs, targets []float32, got 
 	}
 }
 
-// test handles POST /api/jobs/ID/test, which runs the job's last sealed model on as many test rows as time allows.
-func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Request) (any, error) {
+// test handles POST /api/jobs/ID/test, which runs the job's last sealed model on as many test rows as time allows. If
+// the request brings a file, the model is scored on that instead.
+func (s *server) test(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
 	const maxClasses = 128
+	if bringsFile(w, r) {
+		return s.eval(ctx, w, r)
+	}
 	return s.withModel(ctx, r.PathValue("id"), func(model *loadedModel) (any, error) {
 		ctx, cancel := context.WithTimeout(ctx, 2*maxRunTime) // This timeout ends a stuck fetch of a shard.
 		defer cancel()
@@ -124,39 +128,15 @@ func (s *server) test(ctx context.Context, _ http.ResponseWriter, r *http.Reques
 	})
 }
 
-// A chance is the probability that a model gives to one class.
-type chance struct {
-	Class       string  `json:"class"`
-	Probability float32 `json:"probability"`
-}
-
-// A prediction is a model's answer for one row. It has the likeliest classes for the row's first label, or for real
-// labels, the predicted values.
-type prediction struct {
-	Input   string    `json:"input"`
-	Chances []chance  `json:"chances"`
-	Values  []float32 `json:"values"`
-}
-
-func newPrediction(name string, classes []string, labels []predict.Label) prediction {
-	const maxChances = 5
-	p := prediction{Input: name, Chances: []chance{}, Values: []float32{}}
-	for i, probability := range labels[0].Probabilities[:min(len(labels[0].Probabilities), len(classes))] {
-		p.Chances = append(p.Chances, chance{classes[i], probability})
-	}
-	slices.SortStableFunc(p.Chances, func(a, b chance) int { return cmp.Compare(b.Probability, a.Probability) })
-	for i := 0; len(classes) == 0 && i < min(len(labels), maxCells); i++ {
-		p.Values = append(p.Values, labels[i].Value)
-	}
-	p.Chances = p.Chances[:min(len(p.Chances), maxChances)]
-	return p
-}
-
 // predict handles POST /api/jobs/ID/predict. The request's body is a file of the kind that assay predict reads, or for
 // a model of text, a prompt.
 func (s *server) predict(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
-	const maxBytes, maxRows = 16 << 20, 100
-	u, err := receive(w, r, maxBytes)
+	const maxRows, maxChances = 100, 1024
+	top, err := predict.ParseTop(cmp.Or(r.URL.Query().Get("top"), strconv.Itoa(predict.UsualTop)))
+	if err != nil {
+		return nil, badfield.Errorf("top", "%v", err)
+	}
+	u, err := receive(w, r, maxRowsBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -167,14 +147,16 @@ func (s *server) predict(ctx context.Context, w http.ResponseWriter, r *http.Req
 		if model.Data.Storage == dataset.Text {
 			return continueText(ctx, model, u, r.URL.Query())
 		}
-		predictions, enough := []prediction{}, errors.New("the limit on rows to predict is reached")
-		c := ingest.InputConfig{Path: u.path, MaxBytes: 4 * maxBytes, Layout: &model.Data, Reading: model.Reading}
+		predictions, enough := []predict.Answer{}, errors.New("the limit on rows to predict is reached")
+		c := ingest.InputConfig{Path: u.path, MaxBytes: maxStoredRowsBytes, Layout: &model.Data, Reading: model.Reading}
 		err := ingest.Inputs(ctx, c, func(input ingest.Input) error {
 			labels, err := model.Row(input.Values)
 			if err != nil {
 				return err
 			}
-			predictions = append(predictions, newPrediction(input.Name, model.Data.Classes, labels))
+			labels = labels[:min(len(labels), maxCells)]
+			predictions = append(predictions,
+				predict.NewAnswer(input.Name, input.ID.Value, labels, model.Data.Classes, min(top, maxChances)))
 			if len(predictions) == maxRows {
 				return enough
 			}

@@ -97,14 +97,23 @@ func (s *server) withUpload(
 // addDataset handles PUT /api/datasets/NAME. The body is the dataset's file, and the query's options are a DatasetSpec
 // as JSON, without its source.
 func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
+	spec, err := readingOptions(r)
+	if err != nil {
+		return nil, err
+	}
+	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) {
+		return s.readDataset(ctx, u, spec, r.PathValue("name"))
+	})
+}
+
+// readingOptions returns the options with which a request's query says that its file is to be read.
+func readingOptions(r *http.Request) (*assayv1.DatasetSpec, error) {
 	spec := new(assayv1.DatasetSpec)
 	options := cmp.Or(r.URL.Query().Get("options"), "{}")
 	if err := protojson.Unmarshal([]byte(options), spec); err != nil || spec.GetOrigin() != nil {
 		return nil, badfield.Errorf("options", "must be those of a dataset's source, as JSON, without the source")
 	}
-	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) {
-		return s.readDataset(ctx, u, spec, r.PathValue("name"))
-	})
+	return spec, nil
 }
 
 // readDataset parses an upload into shards, sends the shards to the cluster, and adds the dataset under a name.

@@ -45,7 +45,7 @@ func Duration(spec *assayv1.JobSpec, effort *replicapb.Effort, workers uint32, e
 			continue
 		}
 		assumed := assumedRound(status.GetSpec(), job.GetEffort(), crew)
-		if distance := math.Abs(math.Log(assumed / round)); distance < nearest {
+		if distance := max(assumed/round, round/assumed); distance < nearest {
 			slowdown, nearest, measured = pace/assumed, distance, true
 		}
 	}

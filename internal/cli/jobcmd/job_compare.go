@@ -67,8 +67,8 @@ func (a *commands) reportComparison(jobs []*assayv1.Job, figure ranking.Figure) 
 		t.Row("%s", strings.Join(slices.Concat([]string{"ID", "NAME"}, keys, []string{"STATE", resultHeadings}), "\t"))
 		for i, j := range jobs {
 			cells := app.Mapped(keys, func(key string) string { return settingText(settings[i][key]) })
-			cells = slices.Concat([]string{j.GetId(), j.GetSpec().GetName()}, cells, []string{StateName(j), resultCells(j)})
-			t.Row("%s", strings.Join(cells, "\t"))
+			cells = append(cells, StateName(j), resultCells(j))
+			t.Row("%s\t%s\t%s", j.GetId(), j.GetSpec().GetName(), strings.Join(cells, "\t"))
 		}
 		if figure.RankOf(jobs[0]).CanBeBest() {
 			t.Row("\nThe jobs are ranked by %s, the best first.", figure)

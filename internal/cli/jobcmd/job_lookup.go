@@ -82,8 +82,8 @@ func listJobs(ctx context.Context, cluster *client.Cluster, request *assayv1.Lis
 			return nil, err
 		}
 		// A job may change between pages, and a command that removes a job must never get one that was not asked for.
-		jobs = append(jobs, slices.DeleteFunc(page.GetJobs(), func(j *assayv1.Job) bool { return !filter.Admits(j) })...)
-		jobs = withoutRepeats(jobs)
+		admitted := slices.DeleteFunc(page.GetJobs(), func(j *assayv1.Job) bool { return !filter.Admits(j) })
+		jobs = withoutRepeats(append(jobs, admitted...))
 		if limit > 0 && len(jobs) >= int(limit) {
 			return jobs[:limit], nil
 		} else if page.GetNextPageToken() == "" {

@@ -130,5 +130,5 @@ func (a *commands) topUpCommand() *cobra.Command {
 
 // quoteCommand returns the command assay job quote.
 func (a *commands) quoteCommand() *cobra.Command {
-	return a.withOverrides(a.ClientCommand("quote JOB.yaml", "Say what a job would cost, and how long it takes", a.quote))
+	return a.withOverrides(a.ClientCommand("quote JOB.yaml", "Say what a job would cost, and its time", a.quote))
 }

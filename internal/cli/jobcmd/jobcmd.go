@@ -1,4 +1,5 @@
-// Package jobcmd has the commands that run jobs and use their results: assay train, job, predict, replay and probe.
+// Package jobcmd has the commands that run jobs and use their results: assay train, job, eval, predict, replay and
+// probe.
 package jobcmd
 
 import (
@@ -17,5 +18,7 @@ type commands struct {
 // Commands returns the commands of this package that stand directly under assay.
 func Commands(shared *app.App) []*cobra.Command {
 	a := &commands{App: shared}
-	return []*cobra.Command{a.trainCommand(), a.jobCommand(), a.predictCommand(), a.replayCommand(), a.probeCommand()}
+	return []*cobra.Command{
+		a.trainCommand(), a.jobCommand(), a.evalCommand(), a.predictCommand(), a.replayCommand(), a.probeCommand(),
+	}
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
-var errNoCSVOfText = usererr.Errorf("--csv is for classes and values, and this model generates text")
+var errNoRowsOfText = usererr.Errorf("--csv and --top are for classes and values, and this model generates text")
 
 // sampling holds the flags of assay predict that say how a text model continues a prompt.
 type sampling struct {
@@ -89,8 +89,8 @@ func (a *commands) predictCommand() *cobra.Command {
 				return usererr.Errorf("--%s is only for a pretrained model, and %s is not one", name, args[0])
 			}
 		}
-		if p.Data.Storage == dataset.Text && rows.csv {
-			return errNoCSVOfText
+		if p.Data.Storage == dataset.Text && (rows.csv || rows.topText != "") {
+			return errNoRowsOfText
 		} else if p.Data.Storage == dataset.Text {
 			return a.continueText(ctx, p, args[1], s)
 		}
@@ -118,9 +118,22 @@ For a classifier of text, it is one text, or a JSON Lines, JSON, CSV or Parquet 
 	return machinecmd.WithCompute(a.App, cmd, &compute)
 }
 
-// openPredictor loads a trained model from a directory of results, an ONNX file, or a safetensors file that lies beside
-// its ONNX file.
+// openPredictor makes the trained model at path ready to run on a machine.
 func openPredictor(ctx context.Context, path string, machine training.Machine) (*predict.Predictor, error) {
+	m, err := openTrained(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	p, err := predict.Of(m, machine)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return p, nil
+}
+
+// openTrained loads a trained model from a directory of results, an ONNX file, or a safetensors file that lies beside
+// its ONNX file.
+func openTrained(ctx context.Context, path string) (*model.Model, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -157,11 +170,7 @@ func openPredictor(ctx context.Context, path string, machine training.Machine) (
 			return nil, fmt.Errorf("%s does not fit the graph in %s: %w", weightsPath, graphPath, err)
 		}
 	}
-	p, err := predict.Of(m, machine)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return p, nil
+	return m, nil
 }
 
 // attachBase gives a model the base in the file at path, which stays mapped until the program ends.

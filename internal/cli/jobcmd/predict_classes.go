@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/data/ingest/record"
 	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/internal/engine/predict"
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
@@ -23,7 +24,7 @@ func (a *commands) classify(ctx context.Context, m textModel, input, column stri
 	if info, err := os.Stat(input); err == nil && info.Mode().IsRegular() || record.IsFileName(input) {
 		return a.classifyFile(ctx, m, input, column, flags)
 	}
-	row, cut, err := m.classify(input, input)
+	row, cut, err := m.classify(input, input, flags.top)
 	if err != nil {
 		return err
 	} else if cut > 0 {
@@ -33,7 +34,11 @@ func (a *commands) classify(ctx context.Context, m textModel, input, column stri
 		return a.writePredictions([]prediction{row.withID(input, flags)}, predictionNames{"text", nil, m.tuned.Classes})
 	}
 	return a.Report(map[string]any{"predictions": []prediction{row}}, func(t *app.Table) {
-		t.Row("%s\t%.1f%%", row.Classes[0], 100*row.Probabilities[0])
+		for i, c := range row.Chances {
+			if i == 0 || flags.topText != "" {
+				t.Row("%s\t%.1f%%", c.Class, 100*c.Probability)
+			}
+		}
 	})
 }
 
@@ -62,7 +67,7 @@ func (a *commands) classifyFile(ctx context.Context, m textModel, path, column s
 	predictions, cutRows := make([]prediction, len(texts)), 0
 	for i, text := range texts {
 		a.Progress.ShowCount("rows classified", int64(i), int64(len(texts)))
-		row, cut, err := m.classify(places[i], text)
+		row, cut, err := m.classify(places[i], text, flags.top)
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
@@ -92,7 +97,7 @@ func (m textModel) context() int {
 
 // classify returns an encoder's prediction for a text, under the given name, and the number of the text's tokens that
 // did not fit in the model's context.
-func (m textModel) classify(name, text string) (_ prediction, cut int, _ error) {
+func (m textModel) classify(name, text string, top int) (_ prediction, cut int, _ error) {
 	ids, cut, err := m.text.ClassifierInput(text, m.context())
 	if err != nil {
 		return prediction{}, 0, usererr.Wrap(err)
@@ -102,8 +107,7 @@ func (m textModel) classify(name, text string) (_ prediction, cut int, _ error) 
 		return prediction{}, 0, err
 	}
 	best := max(slices.Index(probabilities, slices.Max(probabilities)), 0)
-	return prediction{
-		Input: name, Classes: m.tuned.Classes[best : best+1], Probabilities: []float32{probabilities[best]},
-		Values: []float32{}, allProbabilities: probabilities,
-	}, cut, nil
+	label := predict.Label{Class: m.tuned.Classes[best], Value: probabilities[best], Probabilities: probabilities}
+	answer := predict.NewAnswer(name, "", []predict.Label{label}, m.tuned.Classes, top)
+	return prediction{answer, probabilities}, cut, nil
 }

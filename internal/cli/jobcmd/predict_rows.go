@@ -1,6 +1,7 @@
 package jobcmd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,7 +21,8 @@ import (
 // rowFlags holds the flags of assay predict that say how rows are read, and how their predictions are printed.
 type rowFlags struct {
 	csv, probabilities bool
-	id                 string
+	id, topText        string
+	top                int // the number of classes to rank, which check sets
 	source             func(path string) ingest.Config
 }
 
@@ -32,28 +34,30 @@ func (f *rowFlags) addTo(cmd *cobra.Command) {
 		BoolVar(&f.csv, "csv", false, "print a table for a spreadsheet, with each input's id and its prediction")
 	cmd.Flags().BoolVar(&f.probabilities, "probabilities", false, "with --csv, add the probability of every class")
 	cmd.Flags().StringVar(&f.id, "id", "", "the `column` that identifies each row (default: one with a name like id)")
+	cmd.Flags().StringVar(&f.topText, "top", "",
+		"show this `number` of the likeliest classes, or all (default 1, and 5 in JSON)")
 	f.source = datacmd.SourceFlags(cmd, spellingOptions...)
 }
 
-// check returns an error for flags that contradict each other.
-func (f *rowFlags) check(json bool) error {
+// check parses --top, and returns an error for flags that contradict each other.
+func (f *rowFlags) check(json bool) (err error) {
 	if f.csv && json {
 		return usererr.Errorf("give --csv or --json, and not both")
 	} else if f.probabilities && !f.csv {
-		return usererr.Errorf("--probabilities needs --csv")
+		return usererr.Errorf("--probabilities needs --csv; without that, give --top all")
+	} else if f.topText != "" && f.csv {
+		return usererr.Errorf("--top does not apply to --csv; --probabilities adds every class")
+	}
+	f.top, err = predict.ParseTop(cmp.Or(f.topText, strconv.Itoa(predict.UsualTop)))
+	if err != nil {
+		return usererr.Errorf("--top %w", err)
 	}
 	return nil
 }
 
-// A prediction is a model's output for one input row. For each label it has a class and that class's probability, or a
-// value if the labels are real numbers.
+// A prediction is a model's output for one input row.
 type prediction struct {
-	Input         string    `json:"input"`
-	ID            string    `json:"id"`
-	Classes       []string  `json:"classes"`
-	Probabilities []float32 `json:"probabilities"`
-	Values        []float32 `json:"values"`
-
+	predict.Answer
 	// allProbabilities holds the probability of every class, if --probabilities asks for them.
 	allProbabilities []float32
 }
@@ -69,6 +73,9 @@ func (a *commands) predictRows(ctx context.Context, p *predict.Predictor, path s
 	if flags.probabilities && (len(p.Data.Classes) == 0 || p.Data.Targets != 1) {
 		return usererr.Errorf("--probabilities is only for a model that gives each row one class")
 	}
+	if flags.topText != "" && (len(p.Data.Classes) == 0 || p.Data.Targets != 1) {
+		return usererr.Errorf("--top is only for a model that gives each row one class")
+	}
 	predictions, names := []prediction{}, predictionNames{classes: p.Data.Classes}
 	if p.Reading != nil {
 		names.labels = p.Reading.Labels
@@ -82,17 +89,7 @@ func (a *commands) predictRows(ctx context.Context, p *predict.Predictor, path s
 		if err != nil {
 			return fmt.Errorf("%s: %w", input.Name, err)
 		}
-		row := prediction{
-			Input: input.Name, ID: input.ID.Value, Classes: []string{}, Probabilities: []float32{}, Values: []float32{},
-		}
-		for _, label := range labels {
-			if label.Class == "" {
-				row.Values = append(row.Values, label.Value)
-			} else {
-				row.Classes = append(row.Classes, label.Class)
-				row.Probabilities = append(row.Probabilities, label.Value)
-			}
-		}
+		row := prediction{Answer: predict.NewAnswer(input.Name, input.ID.Value, labels, names.classes, flags.top)}
 		if flags.probabilities {
 			row.allProbabilities = labels[0].Probabilities[:len(names.classes)]
 		}
@@ -114,6 +111,9 @@ func (a *commands) reportPredictions(predictions []prediction, names predictionN
 			cells := []string{row.Input}
 			for i, class := range row.Classes {
 				cells = append(cells, fmt.Sprintf("%s\t%.1f%%", class, 100*row.Probabilities[i]))
+			}
+			for i := 1; flags.topText != "" && i < len(row.Chances); i++ {
+				cells = append(cells, fmt.Sprintf("%s\t%.1f%%", row.Chances[i].Class, 100*row.Chances[i].Probability))
 			}
 			for _, v := range row.Values {
 				cells = append(cells, fmt.Sprintf("%.6g", v))

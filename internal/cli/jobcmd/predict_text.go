@@ -60,8 +60,8 @@ func (a *commands) predictText(ctx context.Context, machine training.Machine, so
 	defer m.Close()
 	if tuned.Model.Config.Encoder {
 		return a.classify(ctx, m, input, p.column, rows)
-	} else if rows.csv {
-		return errNoCSVOfText
+	} else if rows.csv || rows.topText != "" {
+		return errNoRowsOfText
 	}
 	prompt, err := m.prompt(input, p)
 	if err != nil {

@@ -68,6 +68,7 @@ func (r *reading) detect(files []unpack.File) (_ *format, _ []unpack.File, err e
 			files, wanted = chosen, false
 			r.lone = len(chosen) == 1 && strings.EqualFold(path.Base(chosen[0].Name), path.Base(r.Spec.GetFile()))
 		}
+		files = r.asOnlySplit(files)
 		if f, err := r.claimant(files); !wanted && (f != nil || err != nil) {
 			return f, files, err
 		}

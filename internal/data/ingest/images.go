@@ -139,7 +139,9 @@ func (r *reading) readImages(set imageSet) (*source, error) {
 		return nil, err
 	}
 	levels := survey.span.Levels()
-	if levels != nil {
+	if r.model != nil {
+		levels = r.model.Levels
+	} else if levels != nil {
 		r.note("the samples of the 16-bit images lie from %d to %d, so %d is read as black and %d as white",
 			survey.span.Low, survey.span.High, levels[0], levels[1])
 	}

@@ -71,6 +71,8 @@ type reading struct {
 	// album and imageShards hold what was learnt about a source of images while its format was being detected.
 	album       *album
 	imageShards []*imageShard
+	// model is the layout of the trained model for which the rows are read, or nil if they are read for training.
+	model *dataset.Layout
 }
 
 func newReading(ctx context.Context, c Config) *reading {

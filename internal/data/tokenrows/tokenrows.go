@@ -9,11 +9,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/assay/assay/internal/data/example"
 	"github.com/assay/assay/internal/data/ingest"
 	"github.com/assay/assay/internal/data/ingest/record"
+	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/data/modelindex"
 	"github.com/assay/assay/internal/engine/blob"
@@ -41,6 +43,8 @@ type reading struct {
 	splits [dataset.Test + 1][]int32
 	// classes numbers the classes in the order in which they first appear, as spool does.
 	classes map[string]int
+	// isTrained says that classes holds those of a trained model from the start, and that a row may have no other.
+	isTrained bool
 }
 
 // Read reads the source that c names for the model that has these files, and stores its shards and its manifest.
@@ -49,20 +53,11 @@ func Read(ctx context.Context, c ingest.Config, files map[string][]byte) (*datas
 	if err != nil {
 		return nil, err
 	}
-	temporary := unpack.New(ctx, r.Progress)
-	defer temporary.Close()
-	file, err := temporary.Temp()
+	done, err := r.encodeAll(ctx)
+	defer done()
 	if err != nil {
 		return nil, err
-	}
-	r.spool = newSpool(file)
-	if err := ingest.ReadRecords(ctx, r.Config, r.add); err != nil {
-		return nil, err
-	}
-	for _, note := range r.summary.Notes() {
-		r.Note(note)
-	}
-	if err := cmp.Or(r.summary.Check(), r.spool.flush(), r.holdOut()); err != nil {
+	} else if err := cmp.Or(r.summary.Check(), r.holdOut()); err != nil {
 		return nil, err
 	}
 	m := &dataset.Manifest{Format: dataset.Format, Tokenized: r.origin(files)}
@@ -110,6 +105,23 @@ func newReading(c ingest.Config, files map[string][]byte) (*reading, error) {
 	}, nil
 }
 
+// encodeAll encodes the source's rows into a temporary file. The caller must call done, even after an error.
+func (r *reading) encodeAll(ctx context.Context) (done func(), _ error) {
+	temporary := unpack.New(ctx, r.Progress)
+	file, err := temporary.Temp()
+	if err != nil {
+		return temporary.Close, err
+	}
+	r.spool = newSpool(file)
+	if err := ingest.ReadRecords(ctx, r.Config, r.add); err != nil {
+		return temporary.Close, err
+	}
+	for _, note := range r.summary.Notes() {
+		r.Note(note)
+	}
+	return temporary.Close, r.spool.flush()
+}
+
 // add encodes one row of the source, and keeps its example unless that has lost all its trained tokens.
 func (r *reading) add(split dataset.Split, row record.Record) error {
 	e, kept, err := r.summary.Add(split, row)
@@ -121,7 +133,9 @@ func (r *reading) add(split dataset.Split, row record.Record) error {
 			row.Place, highest, r.vocabulary)
 	}
 	if _, isKnown := r.classes[e.Class]; !isKnown {
-		if split != dataset.Train && r.encoder.Classifies() && !r.Spec.GetUnseenClasses() {
+		if r.isTrained && r.encoder.Classifies() {
+			return fmt.Errorf("%s: %w", row.Place, table.UnknownClass(e.Class, slices.Sorted(maps.Keys(r.classes))))
+		} else if split != dataset.Train && r.encoder.Classifies() && !r.Spec.GetUnseenClasses() {
 			return fmt.Errorf("%s: no training row has the class %.80q; correct it, or set unseen_classes to true",
 				row.Place, e.Class)
 		}

@@ -64,6 +64,9 @@ type Column struct {
 	Categories []string `json:"categories,omitempty"`
 }
 
+// NoCategory is the category of an empty cell in a text column, when missing values are filled in.
+const NoCategory = "(missing)"
+
 // Inputs returns the number of input values in a row.
 func (l *Layout) Inputs() int {
 	n := 1

@@ -108,6 +108,9 @@ func (m *Model) ONNX(weights []float32) []byte {
 	}
 	scaling := onnx.Scaling{Offsets: card.Data.Offsets, LabelShift: card.LabelShift, LabelScale: card.LabelScale}
 	card.Data.Offsets, card.LabelShift, card.LabelScale = nil, nil, nil
+	if card.Reading != nil {
+		scaling.Means = card.Reading.Means
+	}
 	if m.TakesFloats() { // a new job never scales the rows of a graph that takes integers
 		scaling.Shift, scaling.Scale, card.Shift, card.Scale = card.Shift, card.Scale, nil, nil
 	}

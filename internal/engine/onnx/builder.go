@@ -59,6 +59,11 @@ func newNode(op, name string, attributes Attributes, inputs ...string) *onnxpb.N
 			a.Type, a.T = new(int32(4)), v
 		case *onnxpb.Graph:
 			a.Type, a.G = new(int32(5)), marshal(v)
+		case []string:
+			a.Type = new(int32(8))
+			for _, text := range v {
+				a.Strings = append(a.Strings, []byte(text))
+			}
 		case []int:
 			a.Type, a.Ints = new(int32(7)), int64s(v)
 		}

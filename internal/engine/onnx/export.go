@@ -22,6 +22,8 @@ type Scaling struct {
 	Shift, Scale []float32
 	// A label is the graph's output times LabelScale, plus LabelShift.
 	LabelShift, LabelScale []float32
+	// Means holds, for each input of a table, the value that stands in for a missing one, before any of the above.
+	Means []float64
 }
 
 // Encode returns the trained graph as an ONNX file for inference, with these weights and with no scaling added. It
@@ -32,7 +34,7 @@ func (m *Model) Encode(weights []float32, key, value string) []byte {
 
 // Export returns an ONNX file like Encode's, but made for other runtimes. The file does its own scaling, and takes
 // any number of rows unless rows interact in the graph. A model with several inputs keeps its batch size, and is never
-// scaled. data is the layout of the rows that the model was trained on.
+// scaled. data is the layout of the rows that the model was trained on. The model of a table takes it by columns.
 func (m *Model) Export(weights []float32, data *dataset.Layout, scaling Scaling, key, value string) []byte {
 	file, row := m.forInference(weights, key, value), graph.Shape(data.Shape)
 	if len(m.inputs) > 1 {
@@ -52,6 +54,9 @@ func (m *Model) Export(weights []float32, data *dataset.Layout, scaling Scaling,
 	}
 	e.layOut(scaling, row)
 	e.constants.wrap(e.graph)
+	if len(data.Columns) > 0 && len(data.Columns) <= maxNamedColumns {
+		takeColumns(file, data.Columns, scaling.Means, scratch.Shape(fitted[0])[1:])
+	}
 	return marshal(file)
 }
 

@@ -73,6 +73,7 @@ func ParseAs(data []byte, revision int) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	takeRows(file)
 	m := &Model{file: file, revision: revision, Wrapper: unwrap(file.GetGraph()).scaling()}
 	if err := m.subgraphs.decode(outerNodes(file), 0); err != nil {
 		return nil, err

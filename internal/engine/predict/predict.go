@@ -4,7 +4,6 @@ package predict
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/assay/assay/internal/engine/dataset"
@@ -153,10 +152,8 @@ func (p *Predictor) Row(row []float32) (labels []Label, err error) {
 		}
 		best := kernel.ArgMax(scores)
 		label := Label{Value: scores[best], Index: best, Probabilities: scores}
-		if best < len(p.Data.Classes) {
-			label.Class = p.Data.Classes[best]
-		} else if len(scores) > 1 {
-			label.Class = fmt.Sprint("output ", best)
+		if best < len(p.Data.Classes) || len(scores) > 1 {
+			label.Class = ClassName(p.Data.Classes, best)
 		}
 		labels = append(labels, label)
 	}

@@ -90,7 +90,11 @@ func (x *Executor) evaluate(weights []float32, t Task, update Update) error {
 		}
 		losses, shares = append(losses, result[:len(rows)]...), append(shares, result[batch:][:len(rows)]...)
 		for i, label := range x.targets[:len(rows)*j.Data.Targets] {
-			predicted := float32(j.Loss.predict(result[2*batch+i*j.outputs:][:j.outputs]))
+			outputs := result[2*batch+i*j.outputs:][:j.outputs]
+			if x.observe != nil {
+				x.observe(label, j.prediction(outputs, i%j.Data.Targets))
+			}
+			predicted := float32(j.Loss.predict(outputs))
 			if predicted >= 0 && label-predicted >= -0.5 && label-predicted < 0.5 {
 				right++
 			}

@@ -30,6 +30,8 @@ type Executor struct {
 	inputs, targets []float32
 	plain           []float32 // an update before it is encoded
 	zeros, stepped  []float32 // the initial carried values of local steps, and the last step's outputs
+	// observe is the Observe of a Scoring, or nil.
+	observe func(label, predicted float32)
 }
 
 // NewExecutor returns an Executor that computes the job's tasks on the machine m, and gets the dataset's shards from

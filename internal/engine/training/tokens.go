@@ -127,6 +127,9 @@ func (x *Executor) evaluateTokens(weights []float32, t Task, update Update) erro
 			if j.Model.Pretrained.Config.Encoder {
 				predicted := kernel.ArgMax(predictions[i*j.outputs:][:j.outputs])
 				isRight = predicted == int(target)
+				if x.observe != nil {
+					x.observe(target, float32(predicted))
+				}
 				if cell := int(target)*j.outputs + predicted; cell < len(confusion) {
 					confusion[cell]++
 				}

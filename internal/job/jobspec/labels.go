@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/model"
 	"github.com/assay/assay/internal/engine/training"
@@ -120,4 +122,11 @@ func standardization(labels dataset.LabelSummary) *assayv1.DatasetSpec_Normalize
 func roundToFloat32(value float64) float64 {
 	short, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', -1, 32), 64) // The text is always a number.
 	return short
+}
+
+// LossOf returns the loss of a resolved job, for rows of the given layout.
+func LossOf(spec *assayv1.JobSpec, data *dataset.Layout) (training.Loss, error) {
+	r := resolver{stored: true}
+	loss := r.loss(ensure(&proto.CloneOf(spec).Loss), data)
+	return loss, r.err
 }

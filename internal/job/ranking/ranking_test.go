@@ -10,7 +10,9 @@ import (
 // jobs returns jobs whose ids are single letters. Only a and b have succeeded with a score, and they cost the most.
 func jobs() []*assayv1.Job {
 	job := func(id string, state assayv1.JobState, loss, accuracy float64, spent uint64) *assayv1.Job {
-		return &assayv1.Job{Id: id, State: state, Round: 9, ValidationLoss: loss, ValidationAccuracy: accuracy, Spent: spent}
+		return &assayv1.Job{
+			Id: id, State: state, Round: 9, ValidationLoss: loss, ValidationAccuracy: accuracy, Spent: spent,
+		}
 	}
 	return []*assayv1.Job{
 		job("f", assayv1.JobState_JOB_STATE_FAILED, 0.01, 1, 1),
@@ -23,7 +25,8 @@ func jobs() []*assayv1.Job {
 }
 
 func TestOnlyAJobThatSucceededRanksBest(t *testing.T) {
-	for figure, want := range map[Figure]string{ValidationLoss: "abcwnf", ValidationAccuracy: "bacwnf", Spent: "bawncf"} {
+	orders := map[Figure]string{ValidationLoss: "abcwnf", ValidationAccuracy: "bacwnf", Spent: "bawncf"}
+	for figure, want := range orders {
 		list, got := jobs(), ""
 		figure.Sort(list)
 		for _, job := range list {

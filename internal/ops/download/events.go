@@ -18,8 +18,8 @@ import (
 )
 
 // writeCurves writes the metrics.csv and the TensorBoard file of a downloaded job, with the training losses from the
-// transcript in d and the validation scores from the cluster. A transcript records no times, so every event has the time
-// at which the job was submitted.
+// transcript in d and the validation scores from the cluster. A transcript records no times, so every event has the
+// time at which the job was submitted.
 func writeCurves(ctx context.Context, d rundir.Dir, cluster *client.Cluster, job *assayv1.Job) error {
 	history, err := client.Call(ctx, cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJobHistory,
 		&assayv1.GetJobHistoryRequest{Id: job.GetId()})

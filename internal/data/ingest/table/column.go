@@ -11,7 +11,7 @@ import (
 )
 
 // noCategory is the category of an empty cell in a text column, when the missing option is "fill".
-const noCategory = "(missing)"
+const noCategory = dataset.NoCategory
 
 // summaryWords lists the words that start a summary row, which people add at the bottom of a spreadsheet.
 var summaryWords = []string{"total", "totals", "total:", "grand total", "sum", "average", "mean"}

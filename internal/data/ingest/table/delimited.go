@@ -42,10 +42,16 @@ func (o *opener) sampleAsTrained(file unpack.File) (*sample, error) {
 	}
 	isOneNumber := s.numeric == 1 && o.trained.Decimal == "comma"
 	hasHeader := s.headerWith(o.known) >= 0 && s.fitting+s.comments > len(s.records)/2
-	if hasHeader || s.width == len(o.known) && (s.width > 1 || isOneNumber) {
+	if hasHeader {
 		return s, nil
+	} else if s.width != len(o.known) || s.width == 1 && !isOneNumber {
+		return nil, nil
 	}
-	return nil, nil
+	// Decimal commas may cut rows into just so many cells, so a header under another delimiter counts for more.
+	if other, err := sniff(file, o.spec); err == nil && other.headerWith(o.known) >= 0 {
+		return other, nil
+	}
+	return s, nil
 }
 
 // sheetOf finds the header among the sampled records, and returns the rows below it as a sheet. It also returns the

@@ -39,6 +39,11 @@ type ID struct{ Column, Value string }
 // Inputs reads the files of a table without labels, and encodes each row as the training rows were encoded. The ID is
 // zero if the table has no column of ids.
 func Inputs(files []unpack.File, c InputConfig, visit func(id ID, row []float32) error) error {
+	return (&inputReader{InputConfig: c}).read(files, visit)
+}
+
+func (r *inputReader) read(files []unpack.File, visit func(id ID, row []float32) error) error {
+	c := r.InputConfig
 	note, finishNotes := fewOfEach(c.Note)
 	defer finishNotes()
 	o := &opener{note: note, trained: &c.Reading}
@@ -55,7 +60,6 @@ func Inputs(files []unpack.File, c InputConfig, visit func(id ID, row []float32)
 	} else if err := addPartitions(sheets, true); err != nil {
 		return err
 	}
-	r := &inputReader{InputConfig: c}
 	if err := r.findColumns(sheets); err != nil {
 		return err
 	} else if err := r.settleMarks(note); err != nil {
@@ -96,10 +100,11 @@ func isUTF8Text(r *bufio.Reader) (bool, error) {
 	}
 }
 
-// An inputReader holds the state of one call of Inputs.
+// An inputReader holds the state of one call of Inputs or Labelled.
 type inputReader struct {
 	InputConfig
-	columns []*column
+	labelled bool
+	columns  []*column // the inputs, and then any labels
 	// views has the model's columns of each sheet, and then the column of ids if there is one.
 	views    []view
 	idColumn string
@@ -108,19 +113,32 @@ type inputReader struct {
 // findColumns rebuilds the model's columns from its layout, and finds them in each sheet.
 func (r *inputReader) findColumns(sheets []*sheet) error {
 	stored, first := r.Layout.Columns, sheets[0]
+	var labels []dataset.Column
+	if r.labelled {
+		var err error
+		labels, err = r.findLabels(first, stored)
+		if err != nil {
+			return err
+		}
+	}
 	if stored == nil {
-		if len(first.columns) != r.Layout.Inputs() {
+		if len(first.columns) != r.Layout.Inputs()+len(labels) {
 			return fmt.Errorf("%s has %d columns, and the model takes exactly %d values, in order",
-				first.file, len(first.columns), r.Layout.Inputs())
+				first.file, len(first.columns)-len(labels), r.Layout.Inputs())
 		}
 		for _, name := range first.names() {
-			stored = append(stored, dataset.Column{Name: name})
+			if !slices.ContainsFunc(labels, func(label dataset.Column) bool { return label.Name == name }) {
+				stored = append(stored, dataset.Column{Name: name})
+			}
 		}
 	}
 	input := 0
-	for _, s := range stored {
+	for i, s := range slices.Concat(stored, labels) {
 		isWord := func(name string) bool { return name != noCategory && !isCanonical(name) }
-		c := &column{name: s.Name, discrete: len(s.Categories) > 0, offset: r.Layout.Offset(input)}
+		c := &column{name: s.Name, discrete: len(s.Categories) > 0, isLabel: i >= len(stored)}
+		if !c.isLabel {
+			c.offset = r.Layout.Offset(input)
+		}
 		if c.numeric = !slices.ContainsFunc(s.Categories, isWord); c.discrete {
 			c.setCategories(s.Categories, true)
 		}
@@ -136,6 +154,9 @@ func (r *inputReader) findColumns(sheets []*sheet) error {
 		}
 		r.views = append(r.views, v)
 	}
+	if r.labelled {
+		return nil
+	}
 	return r.findIDs()
 }
 
@@ -146,7 +167,7 @@ func match(s *sheet, columns []*column) (view, error) {
 	for _, c := range columns {
 		number, found := strings.CutPrefix(c.name, "column ")
 		_, err := strconv.Atoi(number)
-		nameless = nameless && found && err == nil
+		nameless = nameless && (c.isLabel || found && err == nil)
 	}
 	for i, c := range columns {
 		k, ok := s.positions[c.name]
@@ -154,8 +175,9 @@ func match(s *sheet, columns []*column) (view, error) {
 			k, ok = s.positions[strings.ToLower(c.name)]
 		}
 		switch {
+		case c.isLabel && ok:
 		case (!s.headed || nameless) && len(s.columns) == len(columns):
-			k = i
+			k = positionAmongInputs(s, columns, i)
 		case !ok && !s.headed:
 			return view{}, advise(fmt.Errorf("%s has %d columns and no header, and the model takes %d",
 				s.file, len(s.columns), len(columns)), addHeader)
@@ -244,21 +266,19 @@ func (r *inputReader) settleMarks(note func(string, ...any)) error {
 
 // each calls visit with each encoded row.
 func (r *inputReader) each(visit func(id ID, row []float32) error) error {
-	row, filledIn := make([]float32, r.Layout.Inputs()), make([]int, len(r.columns))
+	size, leftOut := r.Layout.Inputs(), 0
+	if r.labelled {
+		size += r.Layout.Targets
+	}
+	row, filledIn := make([]float32, size), make([]int, len(r.columns))
 	for _, v := range r.views {
 		if err := v.each(func(p place, cells []string) error {
-			input := 0
-			for i, c := range r.columns {
-				width, ok := c.encode(row[input:], cells[i])
-				if !ok {
-					filledIn[i]++
-					if err := r.fill(row[input:input+width], input, i, p, cells[i]); err != nil {
-						return err
-					}
-				}
-				input += width
-			}
-			if r.idColumn == "" {
+			if kept, err := r.keeps(p, cells); !kept {
+				leftOut++
+				return err
+			} else if err := r.encode(row, p, cells, filledIn); err != nil {
+				return err
+			} else if r.idColumn == "" {
 				return visit(ID{}, row)
 			}
 			return visit(ID{r.idColumn, strings.Clone(cells[len(r.columns)])}, row)
@@ -266,8 +286,33 @@ func (r *inputReader) each(visit func(id ID, row []float32) error) error {
 			return err
 		}
 	}
+	if leftOut > 0 {
+		r.Note("rows that lack a value are left out: %d of them", leftOut)
+	}
 	if counts := countsByColumn(r.columns, filledIn); counts != "" {
 		r.Note("cells that are empty, or have a category that training lacked, are filled in: %s", counts)
+	}
+	return nil
+}
+
+// encode writes the values of a row's cells into row. It counts in filledIn each column whose cell it fills in.
+func (r *inputReader) encode(row []float32, p place, cells []string, filledIn []int) (err error) {
+	at := 0
+	for i, c := range r.columns {
+		width, ok := 1, true
+		if c.isLabel {
+			row[at], err = r.label(c, p, cells[i])
+		} else {
+			width, ok = c.encode(row[at:], cells[i])
+		}
+		if !ok {
+			filledIn[i]++
+			err = r.fill(row[at:at+width], at, i, p, cells[i])
+		}
+		if err != nil {
+			return err
+		}
+		at += width
 	}
 	return nil
 }

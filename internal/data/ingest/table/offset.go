@@ -83,8 +83,7 @@ func (t *Table) findOffsets() error {
 			}
 			c.offset = (span.Low + span.High) / 2
 			t.Layout.Offsets[input] = c.offset
-			t.config.Note("column %q runs %s, which is too fine for float32, so it is centred, "+
-				"and model.onnx will take float64", c.name, span)
+			t.config.Note("column %q runs %s, which is too fine for float32, so it is centred", c.name, span)
 		}
 		input++
 	}

@@ -45,6 +45,17 @@ func (h *heap) open(f File) (io.ReadCloser, error) {
 	return io.NopCloser(io.NewSectionReader(h, f.offset, f.size)), nil
 }
 
+// Renamed returns a File with the same content under another name.
+func (f File) Renamed(name string) File {
+	f.home, f.Name = alias{f}, name
+	return f
+}
+
+// An alias is the home of a file that stands for another.
+type alias struct{ original File }
+
+func (a alias) open(File) (io.ReadCloser, error) { return a.original.home.open(a.original) }
+
 // Bytes returns a File whose content is data.
 func (s *Source) Bytes(name string, data []byte) File {
 	return File{Name: name, size: int64(len(data)), source: s, home: &heap{bytes.NewReader(data)}}
