@@ -16,7 +16,7 @@ func TestMetricsCanBeReadBeforeTheNextCheckpoint(t *testing.T) {
 	jobtest.Check(t, err)
 	defer j.close()
 	jobtest.Check(t, j.record(&training.State{Round: 1, Loss: 2.5}, false))
-	if got, err := os.ReadFile(dir.Path(rundir.MetricsFile)); string(got) != metricsHeader+"1,2.5,,\n" {
+	if got, err := os.ReadFile(dir.Path(rundir.MetricsFile)); string(got) != rundir.MetricsHeader+"1,2.5,,\n" {
 		t.Errorf("the file holds %q: %v", got, err)
 	}
 }

@@ -164,7 +164,7 @@ export interface PutGradientRequest { header?: PutGradientRequest_Header; chunk?
 export interface PutGradientRequest_Header { pass?: Pass; fragment: number; size: number; }
 export interface PutGradientResponse { }
 export interface QuoteJobRequest { spec?: JobSpec; extension?: Extension; }
-export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; tokens: string; seconds: number; seconds_measured: boolean; workers: number; same_job_id: string; }
+export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; tokens: string; refusal: string; seconds: number; seconds_measured: boolean; workers: number; same_job_id: string; }
 export interface Receipt { public_key: string; update_hash: string; signature: string; tag?: Tag; }
 export interface RecognizeTokenRequest { id: string; nonce: string; }
 export interface RecognizeTokenResponse { proof: string; }
