@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"math"
+	"os"
+	"strings"
 
 	"path/filepath"
 	"sync/atomic"
@@ -20,6 +22,7 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/job/transcript"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/ops/download"
 	"github.com/assay/assay/internal/testkit/idxtest"
@@ -36,14 +39,9 @@ func overfitting(t *testing.T, rounds int, settings string) *jobtest.Job {
 	return jobtest.Load(t, fmt.Sprintf(text, idxtest.NoisyLine(t), rounds, settings))
 }
 
-// replayed downloads a job that has ended, replays it, and checks the model hash and the kept round that the replay
-// finds. base is the folder of the job's pretrained model, if it has one.
-func replayed(t *testing.T, owner *client.Cluster, job *assayv1.Job, base string) {
-	t.Helper()
-	dir := t.TempDir()
-	_, _, err := download.Options{Out: dir, WithData: true}.Save(t.Context(), owner, job.GetId())
-	jobtest.Check(t, err)
-	report, err := replay.Job(t.Context(), replay.Config{
+// replayFolder replays a job that was downloaded with its data. base is the folder of any pretrained model.
+func replayFolder(t *testing.T, dir, base string) (*replay.Report, error) {
+	return replay.Job(t.Context(), replay.Config{
 		Dir: dir, Last: math.MaxInt, Machine: jobtest.CPU(t), Progress: func(int, int, float64) {},
 		Data: func(blob.Hash, map[string][]byte) (dataset.Fetch, error) {
 			return replay.Blobs(filepath.Join(dir, replay.DataDir)), nil
@@ -55,10 +53,21 @@ func replayed(t *testing.T, owner *client.Cluster, job *assayv1.Job, base string
 			return model.Base(), nil
 		},
 	})
+}
+
+// replayed downloads a job that has ended, and checks the model hash and the kept round that its replay finds. It
+// returns the download's folder.
+func replayed(t *testing.T, owner *client.Cluster, job *assayv1.Job, base string) string {
+	t.Helper()
+	dir := t.TempDir()
+	_, _, err := download.Options{Out: dir, WithData: true}.Save(t.Context(), owner, job.GetId())
+	jobtest.Check(t, err)
+	report, err := replayFolder(t, dir, base)
 	jobtest.Check(t, err)
 	if report.ModelHash.String() != job.GetModelHash() || report.Outcome.GetKeptRound() != job.GetKeptRound() {
 		t.Errorf("the replay reports %+v of the job %v", report, job)
 	}
+	return dir
 }
 
 // forgeValidations returns a Compute that claims a loss of 0 in each validation from a round on, and counts those lies.
@@ -132,6 +141,37 @@ func TestPatienceEndsAJobAndItsCost(t *testing.T) {
 		replayed(t, c.Cluster, job, "")
 		_, err := extend(t, c.Cluster, s.id, 2000, "")
 		wantStatus(t, err, codes.FailedPrecondition, "the job has run out of patience")
+	}
+}
+
+func TestAReplayChecksTheChoice(t *testing.T) {
+	c := newCluster(t, 1)
+	c.worker(peer.Honest)
+	dir := replayed(t, c.Cluster, c.submit(overfitting(t, 1000, "patience: 3")).succeed(), "")
+	path := filepath.Join(dir, replay.TranscriptFile)
+	genuine, err := os.ReadFile(path)
+	jobtest.Check(t, err)
+	for want, forge := range map[string]func(*assayv1.TranscriptEntry){
+		"the transcript ends with another": func(e *assayv1.TranscriptEntry) {
+			if o := e.GetOutcome(); o != nil {
+				o.KeptRound += 5
+			}
+		},
+		"no referee recomputed it": func(e *assayv1.TranscriptEntry) {
+			if r := e.GetRound(); r.GetRound() == 5 {
+				r.GetTasks()[3].Refereed = false
+			}
+		},
+	} {
+		forged, reader := transcript.After(nil), transcript.ReaderAfter(nil, genuine)
+		for entry, err := reader.Next(); err == nil; entry, err = reader.Next() {
+			forge(entry)
+			forged.Add(entry)
+		}
+		jobtest.Check(t, os.WriteFile(path, forged.Bytes, 0o600))
+		if _, err := replayFolder(t, dir, ""); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
 	}
 }
 

@@ -42,7 +42,7 @@ func (a *commands) replayCommand() *cobra.Command {
 			return usererr.Errorf("--from is %d, which is after --to", c.First)
 		}
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.CheckpointDir)); err != nil && c.First > 0 {
-			a.Progress.Note("starting from the first round; a job that is downloaded --with-checkpoints can start later")
+			a.Progress.Note("starting from the first round; a job downloaded --with-checkpoints can start later")
 		}
 		if _, err := os.Stat(filepath.Join(c.Dir, replay.TranscriptFile)); err != nil {
 			return usererr.Errorf("%w; give a directory that assay job download wrote", err)
