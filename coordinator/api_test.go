@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -109,6 +110,30 @@ func TestADatasetMustBeWholeToGetAName(t *testing.T) {
 	_, err = datasets.AddDataset(t.Context(),
 		&assayv1.AddDatasetRequest{Name: "noise", ContentHash: other.Data.Hash().String()})
 	wantStatus(t, err, codes.AlreadyExists, `the name "noise" belongs to other data`)
+}
+
+func TestAJobOnANamedTableTakesItsReading(t *testing.T) {
+	source := jobtest.File(t, "a;y\n"+strings.Repeat("1,5;p\n2,5;q\n", 40))
+	job := jobtest.Load(t, fmt.Sprintf("{dataset: {source: %q, format: table}, model: {linear: {}}}", source))
+	conn := newCluster(t, 1).dial(0)
+	jobtest.Check(t, client.PutBlobs(t.Context(), conn, job.Data.Blobs(), job.Fetch))
+	add := func(reading *assayv1.DatasetSpec_Reading) error {
+		_, err := assayv1.NewDatasetServiceClient(conn).AddDataset(t.Context(),
+			&assayv1.AddDatasetRequest{Name: "houses", ContentHash: job.Data.Hash().String(), Reading: reading})
+		return err
+	}
+	wantStatus(t, add(&assayv1.DatasetSpec_Reading{Decimal: "dot"}), codes.InvalidArgument, "reading: ")
+	wantStatus(t, add(&assayv1.DatasetSpec_Reading{Charset: strings.Repeat("x", 1<<15)}), codes.InvalidArgument,
+		"reading: has more than")
+	jobtest.Check(t, add(&assayv1.DatasetSpec_Reading{Decimal: "comma"}))
+	for own, want := range map[string]string{``: "comma", `, "reading": {"decimal": "point"}`: "point"} {
+		reply, err := assayv1.NewJobServiceClient(conn).SubmitJob(t.Context(),
+			submission(t, `"dataset": {"name": "houses"`+own+`}, "model": {"linear": {}}`))
+		jobtest.Check(t, err)
+		if got := reply.GetJob().GetSpec().GetDataset().GetReading().GetDecimal(); got != want {
+			t.Errorf("the job's decimal mark is %q, want %q", got, want)
+		}
+	}
 }
 
 func TestHealthFollowsTheMajority(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"regexp"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/replica"
@@ -14,11 +16,15 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/job/jobproto"
+	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
 var datasetName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
+
+// maxReadingBytes bounds what the replicated state keeps about how one named table was read.
+const maxReadingBytes = 16 << 10
 
 // datasetService serves the RPCs on an account's named datasets.
 type datasetService struct {
@@ -41,10 +47,16 @@ func (s datasetService) AddDataset(
 	if err != nil {
 		return nil, err
 	}
+	if proto.Size(r.GetReading()) > maxReadingBytes {
+		return nil, invalid("reading", "has more than %d bytes; shorten the names of the columns", maxReadingBytes)
+	} else if err := jobspec.CheckReading(r.GetReading(), &manifest.Layout); err != nil {
+		return nil, invalid("reading", "%v", err)
+	}
 	if err := s.node.Blobs.Replicate(ctx, manifest.Blobs()...); err != nil {
 		return nil, err
 	}
 	add := &replicapb.AddDataset{Dataset: jobproto.DatasetMessage(r.GetName(), manifest)}
+	add.Dataset.Reading = r.GetReading()
 	_, err = applyOnce(ctx, r, &replicapb.Command{Kind: &replicapb.Command_AddDataset{AddDataset: add}})
 	return &assayv1.AddDatasetResponse{Dataset: add.GetDataset()}, err
 }
@@ -72,7 +84,10 @@ func (s datasetService) ListDatasets(
 	list := new(assayv1.ListDatasetsResponse)
 	list.Datasets = append(list.Datasets, jobproto.DatasetMessage(dataset.MNISTSmall, builtIn.Manifest))
 	return list, s.node.State.View(func(tx *state.Tx) {
-		list.Datasets = append(list.Datasets, tx.Datasets(gate.CallerOf(ctx).Account)...)
+		for _, d := range tx.Datasets(gate.CallerOf(ctx).Account) {
+			d.Reading = nil // A thousand readings could make the list too large to send.
+			list.Datasets = append(list.Datasets, d)
+		}
 	})
 }
 
@@ -122,6 +137,22 @@ func findDataset(
 		return nil, err
 	}
 	return dataset.Load(hash, fetch)
+}
+
+// withNamedReading returns a job's spec with the reading that is kept beside its named dataset, unless the spec has a
+// reading of its own. data is the manifest that findDataset has returned for the spec.
+func withNamedReading(ctx context.Context, spec *assayv1.JobSpec, data *dataset.Manifest) (*assayv1.JobSpec, error) {
+	name := spec.GetDataset().GetName()
+	if name == "" || spec.GetDataset().GetReading() != nil {
+		return spec, nil
+	}
+	var named *assayv1.Dataset
+	err := leaderOf(ctx).Node.State.View(func(tx *state.Tx) { named = tx.Dataset(gate.CallerOf(ctx).Account, name) })
+	if named.GetReading() != nil && named.GetContentHash() == data.Hash().String() {
+		spec = proto.CloneOf(spec)
+		spec.Dataset.Reading = named.GetReading()
+	}
+	return spec, err
 }
 
 // loadUploadedDataset returns the manifest of a dataset that the caller has uploaded, and blames any flaw on the given

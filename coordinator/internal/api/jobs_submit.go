@@ -135,6 +135,9 @@ func resolveAndPrice(
 ) (*plannedJob, error) {
 	fetch := callerBlobs(ctx, meter, jobinfo.ModelFiles(spec)...)
 	data, err := findDataset(ctx, fetch, spec.GetDataset(), !forQuote)
+	if err == nil {
+		spec, err = withNamedReading(ctx, spec, data)
+	}
 	if err != nil {
 		return nil, err
 	}

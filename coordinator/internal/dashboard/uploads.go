@@ -127,8 +127,9 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 		return nil, err
 	}
 	var (
-		notes []string
-		m     *dataset.Manifest
+		notes   []string
+		m       *dataset.Manifest
+		summary ingest.Summary
 	)
 	spec.Origin = &assayv1.DatasetSpec_Source{Source: u.path}
 	err = s.withMemory(ctx, func(meter *memory.Meter) (err error) {
@@ -139,7 +140,7 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 		}
 		notes = []string{}
 		m, err = ingest.Read(ctx, ingest.Config{
-			Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes,
+			Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes, Summary: &summary,
 			Note: func(text string) { notes = append(notes, text) },
 		})
 		if err != nil {
@@ -155,7 +156,7 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 		if err := client.PutBlobs(ctx, s.Conn, m.Blobs(), shards.Get); err != nil {
 			return err
 		}
-		request := &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String()}
+		request := &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String(), Reading: summary.Reading}
 		reply, err = assayv1.NewDatasetServiceClient(s.Conn).AddDataset(ctx, request)
 		return err
 	})

@@ -93,12 +93,15 @@ func (a *commands) datasetCommand() *cobra.Command {
 
 // addDataset runs assay dataset add, which reads a source, uploads its shards, and gives the dataset a name.
 func (a *commands) addDataset(ctx context.Context, cluster *client.Cluster, c ingest.Config, name string) error {
+	c.Summary = new(ingest.Summary)
 	data, err := ReadData(ctx, a.App, c)
 	if err != nil {
 		return err
 	}
 	defer data.Remove()
-	request := &assayv1.AddDatasetRequest{Name: name, ContentHash: data.Hash().String(), RequestId: rand.Text()}
+	request := &assayv1.AddDatasetRequest{
+		Name: name, ContentHash: data.Hash().String(), RequestId: rand.Text(), Reading: c.Summary.Reading,
+	}
 	var reply *assayv1.AddDatasetResponse
 	err = cluster.Do(ctx, func(conn grpc.ClientConnInterface) error {
 		err := client.PutBlobs(ctx, conn, data.Blobs(), data.Store.Get)

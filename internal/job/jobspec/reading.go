@@ -7,6 +7,13 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
+// CheckReading returns the error that a job on a dataset would get for this reading. The reading may be nil.
+func CheckReading(s *assayv1.DatasetSpec_Reading, data *dataset.Layout) error {
+	var r resolver
+	r.reading(s, data)
+	return r.err
+}
+
 // reading checks what a job says about how its table was read, and returns that for the model's card. It returns nil
 // if the job says nothing.
 func (r *resolver) reading(s *assayv1.DatasetSpec_Reading, data *dataset.Layout) *dataset.Reading {

@@ -33,7 +33,10 @@ type Dataset struct {
 	// The shape of one row's inputs.
 	Shape []uint32 `protobuf:"varint,6,rep,packed,name=shape,proto3" json:"shape,omitempty"`
 	// The number of classes, or 0 if the labels are real values.
-	Classes       uint32 `protobuf:"varint,7,opt,name=classes,proto3" json:"classes,omitempty"`
+	Classes uint32 `protobuf:"varint,7,opt,name=classes,proto3" json:"classes,omitempty"`
+	// How the dataset's table was read. A job on the dataset takes this, unless it has a dataset.reading of its own.
+	// ListDatasets leaves it out.
+	Reading       *DatasetSpec_Reading `protobuf:"bytes,8,opt,name=reading,proto3" json:"reading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -117,12 +120,21 @@ func (x *Dataset) GetClasses() uint32 {
 	return 0
 }
 
+func (x *Dataset) GetReading() *DatasetSpec_Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return nil
+}
+
 type AddDatasetRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	ContentHash string                 `protobuf:"bytes,2,opt,name=content_hash,json=contentHash,proto3" json:"content_hash,omitempty"`
 	// An id that the caller chooses. A call that is repeated with the same id takes effect only once.
-	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// How the dataset's table was read, in at most 16 KiB. It is unset for other data.
+	Reading       *DatasetSpec_Reading `protobuf:"bytes,4,opt,name=reading,proto3" json:"reading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +188,13 @@ func (x *AddDatasetRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *AddDatasetRequest) GetReading() *DatasetSpec_Reading {
+	if x != nil {
+		return x.Reading
+	}
+	return nil
 }
 
 type AddDatasetResponse struct {
@@ -395,7 +414,7 @@ var File_assay_v1_dataset_proto protoreflect.FileDescriptor
 
 const file_assay_v1_dataset_proto_rawDesc = "" +
 	"\n" +
-	"\x16assay/v1/dataset.proto\x12\bassay.v1\"\xd5\x01\n" +
+	"\x16assay/v1/dataset.proto\x12\bassay.v1\x1a\x1bassay/v1/dataset_spec.proto\"\x8e\x02\n" +
 	"\aDataset\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\fcontent_hash\x18\x02 \x01(\tR\vcontentHash\x12\x1d\n" +
@@ -404,12 +423,14 @@ const file_assay_v1_dataset_proto_rawDesc = "" +
 	"\x0fvalidation_rows\x18\x04 \x01(\rR\x0evalidationRows\x12\x1b\n" +
 	"\ttest_rows\x18\x05 \x01(\rR\btestRows\x12\x14\n" +
 	"\x05shape\x18\x06 \x03(\rR\x05shape\x12\x18\n" +
-	"\aclasses\x18\a \x01(\rR\aclasses\"i\n" +
+	"\aclasses\x18\a \x01(\rR\aclasses\x127\n" +
+	"\areading\x18\b \x01(\v2\x1d.assay.v1.DatasetSpec.ReadingR\areading\"\xa2\x01\n" +
 	"\x11AddDatasetRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12!\n" +
 	"\fcontent_hash\x18\x02 \x01(\tR\vcontentHash\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"A\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x127\n" +
+	"\areading\x18\x04 \x01(\v2\x1d.assay.v1.DatasetSpec.ReadingR\areading\"A\n" +
 	"\x12AddDatasetResponse\x12+\n" +
 	"\adataset\x18\x01 \x01(\v2\x11.assay.v1.DatasetR\adataset\"\x15\n" +
 	"\x13ListDatasetsRequest\"E\n" +
@@ -447,21 +468,24 @@ var file_assay_v1_dataset_proto_goTypes = []any{
 	(*ListDatasetsResponse)(nil),  // 4: assay.v1.ListDatasetsResponse
 	(*RemoveDatasetRequest)(nil),  // 5: assay.v1.RemoveDatasetRequest
 	(*RemoveDatasetResponse)(nil), // 6: assay.v1.RemoveDatasetResponse
+	(*DatasetSpec_Reading)(nil),   // 7: assay.v1.DatasetSpec.Reading
 }
 var file_assay_v1_dataset_proto_depIdxs = []int32{
-	0, // 0: assay.v1.AddDatasetResponse.dataset:type_name -> assay.v1.Dataset
-	0, // 1: assay.v1.ListDatasetsResponse.datasets:type_name -> assay.v1.Dataset
-	1, // 2: assay.v1.DatasetService.AddDataset:input_type -> assay.v1.AddDatasetRequest
-	3, // 3: assay.v1.DatasetService.ListDatasets:input_type -> assay.v1.ListDatasetsRequest
-	5, // 4: assay.v1.DatasetService.RemoveDataset:input_type -> assay.v1.RemoveDatasetRequest
-	2, // 5: assay.v1.DatasetService.AddDataset:output_type -> assay.v1.AddDatasetResponse
-	4, // 6: assay.v1.DatasetService.ListDatasets:output_type -> assay.v1.ListDatasetsResponse
-	6, // 7: assay.v1.DatasetService.RemoveDataset:output_type -> assay.v1.RemoveDatasetResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	7, // 0: assay.v1.Dataset.reading:type_name -> assay.v1.DatasetSpec.Reading
+	7, // 1: assay.v1.AddDatasetRequest.reading:type_name -> assay.v1.DatasetSpec.Reading
+	0, // 2: assay.v1.AddDatasetResponse.dataset:type_name -> assay.v1.Dataset
+	0, // 3: assay.v1.ListDatasetsResponse.datasets:type_name -> assay.v1.Dataset
+	1, // 4: assay.v1.DatasetService.AddDataset:input_type -> assay.v1.AddDatasetRequest
+	3, // 5: assay.v1.DatasetService.ListDatasets:input_type -> assay.v1.ListDatasetsRequest
+	5, // 6: assay.v1.DatasetService.RemoveDataset:input_type -> assay.v1.RemoveDatasetRequest
+	2, // 7: assay.v1.DatasetService.AddDataset:output_type -> assay.v1.AddDatasetResponse
+	4, // 8: assay.v1.DatasetService.ListDatasets:output_type -> assay.v1.ListDatasetsResponse
+	6, // 9: assay.v1.DatasetService.RemoveDataset:output_type -> assay.v1.RemoveDatasetResponse
+	7, // [7:10] is the sub-list for method output_type
+	4, // [4:7] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_dataset_proto_init() }
@@ -469,6 +493,7 @@ func file_assay_v1_dataset_proto_init() {
 	if File_assay_v1_dataset_proto != nil {
 		return
 	}
+	file_assay_v1_dataset_spec_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
