@@ -160,7 +160,11 @@ func locate(source string, files []unpack.File, err error) error {
 }
 
 func (r *reading) read(files []unpack.File) (*dataset.Manifest, error) {
+	all := files
 	f, files, err := r.detect(files)
+	if err == nil && f == tableFormat && r.lone {
+		err = r.refuseLoneLabels(files[0], all)
+	}
 	if err != nil {
 		return nil, err
 	} else if err := f.checkOptions(r.Spec); err != nil {

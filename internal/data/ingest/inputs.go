@@ -19,7 +19,8 @@ import (
 
 // InputConfig tells Inputs what to read, and for which model.
 type InputConfig struct {
-	// Path names an image, a table, a folder or archive of either, or an .npy array.
+	// Path names an image, a table, a folder or archive of either, or an .npy array. For a model of images, a table
+	// names images that lie in or below its own folder.
 	Path string
 	// MaxBytes has the meaning of Config.MaxBytes.
 	MaxBytes int64
@@ -137,6 +138,9 @@ func (p *prediction) file(f unpack.File) error {
 		}
 		return p.folder(files)
 	case table.IsParquet(head) && p.layout.Storage == dataset.Pixels:
+		if shards, err := openImageShards([]unpack.File{f}, nil); shards == nil && err == nil {
+			return p.namedImages(f)
+		}
 		return p.images([]unpack.File{f})
 	case what != plainText && table.FormatOf(f, head, encoding) == table.Delimited:
 		what, _, _ = strings.Cut(what, ";")
@@ -144,6 +148,8 @@ func (p *prediction) file(f unpack.File) error {
 			what += ", or UTF-16 without a byte-order mark, which needs --charset or saving as UTF-8"
 		}
 		return fmt.Errorf("the input looks like %s, and %s", what, p.takes())
+	case p.layout.Storage == dataset.Pixels:
+		return p.namedImages(f)
 	case p.layout.Storage != dataset.Float32 || len(p.layout.Shape) != 1:
 		return fmt.Errorf("the input is a table or a text, and %s", p.takes())
 	}

@@ -19,6 +19,9 @@ func OpenCells(file unpack.File, spec *assayv1.DatasetSpec) (Cells, error) {
 // Names returns the names of the columns.
 func (c Cells) Names() []string { return c.s.names() }
 
+// Title returns the name of a column as the file spells it, which is empty if the file gives it none.
+func (c Cells) Title(column int) string { return c.s.columns[column].title }
+
 // Headed reports whether the names come from the file. Otherwise they are "column 1" and so on.
 func (c Cells) Headed() bool { return c.s.headed }
 
