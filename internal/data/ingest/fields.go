@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/internal/data/ingest/npy"
+	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
@@ -35,7 +36,7 @@ func fieldRole(f unpack.File, names []string) (split dataset.Split, place int, o
 		if !isLast {
 			word, _ = strings.CutSuffix(stem, "_"+name)
 		}
-		if split, ok = splitsByWord[word]; ok && word != stem {
+		if split, ok = table.SplitsByWord[word]; ok && word != stem {
 			return split, place, true
 		}
 	}

@@ -181,13 +181,6 @@ func listFiles(files []unpack.File) string {
 	return cmp.Or(table.List(names), "no files")
 }
 
-var splitsByWord = map[string]dataset.Split{
-	"train": dataset.Train, "training": dataset.Train,
-	"val": dataset.Validation, "valid": dataset.Validation, "validation": dataset.Validation, "dev": dataset.Validation,
-	"trainval": dataset.Train, "validate": dataset.Validation, "validating": dataset.Validation,
-	"test": dataset.Test, "testing": dataset.Test, "t10k": dataset.Test,
-}
-
 const otherSources = "a source may also be an .npz file, IDX or CIFAR files, or a folder of images for each class"
 
 // detectLoose chooses between the table and text formats for files that no other format has claimed. If the files are
@@ -252,6 +245,8 @@ func (r *reading) checkContent(f unpack.File) error {
 	}
 	if what == binaryData {
 		what += "; " + utf16Remedy
+	} else if stored == table.JSON && isForText { // A table would be refused too, however it was written.
+		what = "JSON; set format to text, or read chats with a pretrained model"
 	}
 	return fmt.Errorf("%s is not a table or a text: it looks like %s", f.Name, what)
 }

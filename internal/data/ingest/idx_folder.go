@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/engine/dataset"
 )
@@ -29,7 +30,7 @@ func claimsIDX(files []unpack.File) bool { return slices.ContainsFunc(files, has
 func (r *reading) findIDX(files []unpack.File) (found [dataset.Test + 1][2]*idxFile, err error) {
 	for _, f := range filter(files, hasIDXName) {
 		words := idxName.FindStringSubmatch(f.Base())
-		slot := &found[splitsByWord[words[1]]][slices.Index([]string{"images", "labels"}, words[2])]
+		slot := &found[table.SplitsByWord[words[1]]][slices.Index([]string{"images", "labels"}, words[2])]
 		switch {
 		case *slot == nil:
 			*slot = &idxFile{name: f.Name, file: f}

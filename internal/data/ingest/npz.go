@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay/assay/internal/data/ingest/npy"
 	"github.com/assay/assay/internal/data/ingest/picture"
+	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/data/ingest/unpack"
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/dataset"
@@ -25,7 +26,7 @@ func arrayRole(f unpack.File) (split dataset.Split, side int, ok bool) {
 	if words == nil {
 		return 0, 0, false
 	}
-	split, ok = splitsByWord[cmp.Or(words[1]+words[3], "train")]
+	split, ok = table.SplitsByWord[cmp.Or(words[1]+words[3], "train")]
 	return split, slices.Index([]string{"x", "y", "images", "labels"}, words[2]) % 2, ok
 }
 

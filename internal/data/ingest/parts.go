@@ -41,8 +41,8 @@ func (r *reading) bySplit(files []unpack.File) (splits [dataset.Test + 1][]unpac
 func withoutPartitions(name string) string {
 	dir, base := path.Split(name)
 	folders := slices.DeleteFunc(strings.Split(dir, "/"), func(folder string) bool {
-		column, _, isPartition := strings.Cut(folder, "=")
-		return isPartition && !table.NamesSplit(column)
+		column, value, isPartition := strings.Cut(folder, "=")
+		return isPartition && !table.NamesSplit(column, value)
 	})
 	return strings.Join(folders, "/") + base
 }

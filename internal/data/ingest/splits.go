@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/data/ingest/table"
 	"github.com/assay/assay/internal/engine/dataset"
 )
 
@@ -21,9 +22,9 @@ var fillerWords = strings.Fields("set sets data dataset split image images img i
 func splitWords(name string) (splits []dataset.Split, others []string) {
 	for _, word := range nameWord.FindAllString(name, -1) {
 		word = strings.ToLower(word)
-		split, isSplit := splitsByWord[word]
+		split, isSplit := table.SplitsByWord[word]
 		for i := 0; !isSplit && i < len(fillerWords); i++ {
-			split, isSplit = splitsByWord[strings.TrimSuffix(word, fillerWords[i])]
+			split, isSplit = table.SplitsByWord[strings.TrimSuffix(word, fillerWords[i])]
 		}
 		if isSplit {
 			splits = append(splits, split)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/compress"
 	stored "github.com/parquet-go/parquet-go/format"
 	"github.com/xuri/excelize/v2"
 )
@@ -119,6 +120,27 @@ func TestParquetOfHalvesAndOfEmptyPages(t *testing.T) {
 	readsAs(t, "a,y\n,0.5\n1,1.5\n3,2.5\n", texts{"t.parquet": nulls}, `missing: "fill"`)
 }
 
+func TestParquetInEveryCodecAndEncoding(t *testing.T) {
+	type row struct {
+		A int64  `parquet:"a,delta"`
+		B *bool  `parquet:"b,optional"`
+		Y string `parquet:"y,dict"`
+	}
+	var rows []row
+	csv := column("a,b,y", 500, func(i int) string {
+		rows = append(rows, row{int64(i * i), new(i%3 == 0), fmt.Sprint("c", i/100)})
+		return fmt.Sprint(i*i, ",", i%3 == 0, ",c", i/100)
+	})
+	for _, codec := range []compress.Codec{
+		&parquet.Uncompressed, &parquet.Snappy, &parquet.Gzip, &parquet.Zstd, &parquet.Brotli, &parquet.Lz4Raw,
+	} {
+		for version := 1; version <= 2; version++ {
+			readsAs(t, csv, texts{"t.parquet": string(parquetOf(rows, parquet.Compression(codec),
+				parquet.DataPageVersion(version), parquet.MaxRowsPerRowGroup(200)))}, "")
+		}
+	}
+}
+
 func TestWorkbooksAsPeopleKeepThem(t *testing.T) {
 	day := func(n int) time.Time { return time.Date(2024, 1, n, 0, 0, 0, 0, time.UTC) }
 	sheets := map[string][][]any{
@@ -181,6 +203,8 @@ func TestARFFDenseAndSparse(t *testing.T) {
 	const csv = "sepal length,site,class\n1.234,\"a, b\",no\n,c,yes\n0,c,no\n"
 	readsAs(t, csv, texts{"t": header + "1.234, 'a\\, b', no\n% half way\n?,c,yes\n0,\"c\",no\n"}, `missing: "fill"`)
 	readsAs(t, csv, texts{"t": header + "{0 1.234}\n{0 ?, 1 c, 2 yes}\n{1 c}\n"}, `missing: "fill"`)
+	readsAs(t, csv, texts{"t": header + "1.234,'a, b',no % it's odd\n?,c,yes\n{1 c}\t% sparse\n"}, `missing: "fill"`)
+	refused(t, file(t, "t.arff", header+"{0 1, 0 2}\n"), "", "column 0 follows column 0")
 	refused(t, file(t, "t.arff", header+"1,c\n"), "", "line 8: the row has 2 cells")
 	refused(t, file(t, "t.arff", header+"{3 1}\n"), "", "the number of a column, from 0 to 2")
 	refused(t, file(t, "t.arff", "@relation r\n@attribute bag relational\n"), "", `line 2: the type "relational"`)
@@ -194,6 +218,7 @@ func TestPartitionFoldersAreColumns(t *testing.T) {
 		"day=1/site=new%20york/year=__HIVE_DEFAULT_PARTITION__/0.parquet": part(3, "p"),
 		"_SUCCESS": "",
 	}, `missing: "fill"`)
+	readsAs(t, "a,label,set\n1,p,a\n2,q,b\n", texts{"set=a/0.parquet": part(1, "p"), "set=b/0.parquet": part(2, "q")}, "")
 	readsAs(t, "a,label\n1,cat\n2,dog\n", texts{"label=cat/a.csv": "a\n1\n", "label=dog/a.csv": "a\n2\n"}, "")
 	r := read(t, folderOfTexts(t, texts{
 		"split=train/0.parquet": part(

@@ -1,7 +1,9 @@
 package ingest
 
 import (
+	"archive/zip"
 	"bytes"
+	"compress/flate"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -12,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/compress"
 	stored "github.com/parquet-go/parquet-go/format"
 )
 
@@ -30,11 +33,12 @@ func forgedParquet() map[string]string {
 		"in 1099511627776 bytes": footer(
 			func(m *stored.FileMetaData) { m.RowGroups[0].TotalByteSize = 1 << 40 },
 		),
-		"does not fit in a file":         sound[:len(sound)-8] + "\xff\xff\xff\x7fPAR1",
-		"a page lies outside its column": page(func(h *stored.PageHeader) { h.CompressedPageSize = 1<<31 - 1 }),
-		"more than 67108864 bytes":       page(func(h *stored.PageHeader) { h.UncompressedPageSize = 1<<31 - 1 }),
-		"or 16777216 values":             page(func(h *stored.PageHeader) { h.DataPageHeader.V.NumValues = 1<<31 - 1 }),
-		"more bytes than it can hold": withFirstPage(sound, func(h *stored.PageHeader, body []byte) []byte {
+		"claims 1 rows, and its row groups have 2": footer(func(m *stored.FileMetaData) { m.NumRows = 1 }),
+		"does not fit in a file":                   sound[:len(sound)-8] + "\xff\xff\xff\x7fPAR1",
+		"a page lies outside its column":           page(func(h *stored.PageHeader) { h.CompressedPageSize = 1<<31 - 1 }),
+		"more than 67108864 bytes":                 page(func(h *stored.PageHeader) { h.UncompressedPageSize = 1<<31 - 1 }),
+		"or 16777216 values":                       page(func(h *stored.PageHeader) { h.DataPageHeader.V.NumValues = 1<<31 - 1 }),
+		"more bytes than its header says": withFirstPage(sound, func(h *stored.PageHeader, body []byte) []byte {
 			body = append(binary.AppendUvarint(nil, 1<<31-1), body[1:]...)
 			h.CompressedPageSize = int32(len(body))
 			return body
@@ -53,14 +57,83 @@ func forgedWorkbooks() map[string]string {
 	binary.LittleEndian.PutUint32(huge[bytes.Index(huge, []byte("PK\x01\x02"))+24:], 1<<32-2)
 	return map[string]string{
 		"the workbook unpacks to more than": string(huge),
-		"row number exceeds":                sheet(`<row r="3"`, `<row r="2000000000"`),
+		"row 2000000000 follows row 2":      sheet(`<row r="3"`, `<row r="2000000000"`),
 		"follows column":                    sheet(`r="B3"`, `r="ZZZZZZZ3"`),
 		"too many elements in one row":      sheet(`<row r="3">`, `<row r="3">`+strings.Repeat("<a>", 100)),
 		"more than 16777216 bytes":          sheet(`<v>2</v>`, "<v>"+strings.Repeat("2", 17<<20)+"</v>"),
 	}
 }
 
-func TestForgedTablesAreRefusedInLittleMemory(t *testing.T) {
+// A forgery is the content of a file that must be refused, and some words of the error.
+type forgery struct{ want, content string }
+
+// pageBombs returns Parquet files whose first page has a modest size in its header, and unpacks to far more.
+func pageBombs() (bombs []forgery) {
+	zeros := make([]byte, 1<<20)
+	for _, c := range []struct {
+		codec  compress.Codec
+		copies int // Streams of gzip and of zstd can be joined.
+		want   string
+	}{
+		{&parquet.Gzip, 2048, "more bytes than its header says"},
+		{&parquet.Zstd, 2048, "more bytes than its header says"},
+		{&parquet.Brotli, 1, "more bytes than its header says"},
+		{&parquet.Lz4Raw, 1, "destination buffer too short"},
+	} {
+		sound := parquetOfCells([]string{"a", "y"}, [][]any{{1, "p"}, {2, "q"}},
+			parquet.Compression(c.codec), parquet.DataPageVersion(1))
+		bombs = append(bombs, forgery{c.want, withFirstPage(sound, func(h *stored.PageHeader, _ []byte) []byte {
+			body := bytes.Repeat(must(c.codec.Encode(nil, zeros)), c.copies)
+			h.CompressedPageSize = int32(len(body))
+			return body
+		})})
+	}
+	return bombs
+}
+
+// longRuns returns Parquet files whose first page has two values by its header, and a run of two billion inside.
+func longRuns() (forged []forgery) {
+	run := append(binary.AppendUvarint(nil, (1<<31-1)<<1), 1)
+	sound := parquetOfCells([]string{"a", "y"}, [][]any{{1, "p"}, {nil, "q"}},
+		parquet.Compression(&parquet.Uncompressed), parquet.DataPageVersion(1))
+	const levels = "\x02\x00\x00\x00\x04\x01" // Both values are present.
+	for encoding, body := range map[stored.Encoding]string{
+		stored.Plain:             "\x06\x00\x00\x00" + string(run),
+		stored.RLEDictionary:     levels + "\x01" + string(run),
+		stored.DeltaBinaryPacked: levels + "\x80\x01\x04" + string(binary.AppendUvarint(nil, 1<<31-1)) + "\x00",
+	} {
+		forged = append(forged, forgery{"far more values", withFirstPage(sound,
+			func(h *stored.PageHeader, _ []byte) []byte {
+				h.CompressedPageSize, h.UncompressedPageSize = int32(len(body)), int32(len(body))
+				h.DataPageHeader.V.Encoding = encoding
+				return []byte(body)
+			})})
+	}
+	return forged
+}
+
+// workbookBomb returns a workbook whose sheet unpacks to 2 GiB of spaces, and declares the given size.
+func workbookBomb(declared uint64) string {
+	var block, out bytes.Buffer
+	packer := must(flate.NewWriter(&block, flate.BestCompression))
+	must(packer.Write(bytes.Repeat([]byte(" "), 1<<20)))
+	must(0, packer.Flush())
+	bomb, w := bytes.Repeat(block.Bytes(), 2048), zip.NewWriter(&out)
+	sound := sheetOf([]any{"a", "y"}, []any{1, "p"})
+	for _, part := range must(zip.NewReader(strings.NewReader(sound), int64(len(sound)))).File {
+		if part.Name != "xl/worksheets/sheet2.xml" {
+			must(0, w.Copy(part))
+			continue
+		}
+		must(must(w.CreateRaw(&zip.FileHeader{
+			Name: part.Name, Method: zip.Deflate, CompressedSize64: uint64(len(bomb)), UncompressedSize64: declared,
+		})).Write(bomb))
+	}
+	must(0, w.Close())
+	return out.String()
+}
+
+func forgeries() []forgery {
 	var keys, attributes strings.Builder
 	for i := range 20_000 {
 		fmt.Fprintf(&keys, `"k%d": 1, `, i)
@@ -73,16 +146,28 @@ func TestForgedTablesAreRefusedInLittleMemory(t *testing.T) {
 		"exceeded max depth":               `{"a": ` + strings.Repeat("[", 1<<20),
 		"a list of more than 131072":       `{"y": 1, "a": [` + strings.Repeat("1,", 1<<18) + "1]}",
 	}
+	all := append(slices.Concat(pageBombs(), longRuns()),
+		forgery{"the workbook unpacks to more than", workbookBomb(2 << 30)},
+		forgery{"more than 16777216 bytes", workbookBomb(1 << 30)},
+		forgery{"not a valid zip file", workbookBomb(1000)},
+	)
 	for _, forged := range []map[string]string{forgedParquet(), forgedWorkbooks(), others} {
 		for want, content := range forged {
-			path := file(t, "t", content)
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			refused(t, path, "", want)
-			runtime.ReadMemStats(&after)
-			if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 150 {
-				t.Errorf("%s: refusing the file allocated %d MiB in all", want, allocated)
-			}
+			all = append(all, forgery{want, content})
+		}
+	}
+	return all
+}
+
+func TestForgedTablesAreRefusedInLittleMemory(t *testing.T) {
+	for _, f := range forgeries() {
+		path := file(t, "t", f.content)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		refused(t, path, "", f.want)
+		runtime.ReadMemStats(&after)
+		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; allocated > 150 {
+			t.Errorf("%s: refusing the file allocated %d MiB in all", f.want, allocated)
 		}
 	}
 }
@@ -169,7 +254,7 @@ func writeLongLists(w io.Writer) {
 			rows[i].Embedding = append(rows[i].Embedding, float64(random.IntN(2000)))
 		}
 	}
-	out := parquet.NewGenericWriter[row](w, parquet.MaxRowsPerRowGroup(16_384))
+	out := parquet.NewGenericWriter[row](w, parquet.MaxRowsPerRowGroup(512)) // That makes 2,048 groups.
 	for range longBytes / (8 * length * len(rows)) {
 		must(out.Write(rows))
 	}

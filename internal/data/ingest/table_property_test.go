@@ -153,6 +153,14 @@ func (d drawnTable) arff() string {
 	})
 }
 
+// showsComma reports whether some number of the table has a comma when it is written in a style.
+func (d drawnTable) showsComma(s spellingStyle) bool {
+	return slices.ContainsFunc(slices.Concat(d.rows...), func(value any) bool {
+		_, isFloat := value.(float64)
+		return isFloat && strings.Contains(s.cell(value), ",")
+	})
+}
+
 // write returns a table in a random format and spelling. If the text may have two readings, it also returns the
 // option that settles which is meant.
 func (d drawnTable) write(random *rand.Rand) (extension, content, settledBy string) {
@@ -179,8 +187,11 @@ func (d drawnTable) write(random *rand.Rand) (extension, content, settledBy stri
 		gap: pickOne(random, "", " "), title: pickOne(random, "", "Results", "# exported"),
 		comma: coin(), thousands: coin(), quoteAll: coin(), loud: coin(), index: coin(),
 	}
-	// Between commas, 1.234 is always a fraction. So such a file has no points for thousands.
-	s.thousands = s.thousands && (!s.comma || s.delimiter != ",")
+	// If commas separate the cells and no number has a decimal comma, then 1.234 for 1234 makes the plain CSV file of
+	// another table. No reader could tell the two apart, so that one spelling is left out.
+	if s.comma && s.delimiter == "," && !d.showsComma(s) {
+		s.thousands = false
+	}
 	content, settledBy = d.delimited(s), `decimal: "point"`
 	if s.comma {
 		settledBy = `decimal: "comma"`

@@ -122,11 +122,11 @@ func TestMissingCells(t *testing.T) {
 }
 
 func column(header string, rows int, line func(i int) string) string {
-	text := header + "\n"
+	lines := []string{header}
 	for i := range rows {
-		text += line(i) + "\n"
+		lines = append(lines, line(i))
 	}
-	return text
+	return strings.Join(lines, "\n") + "\n"
 }
 
 func TestWholeNumberLabels(t *testing.T) {

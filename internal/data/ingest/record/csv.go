@@ -76,6 +76,8 @@ func eachCSV(file string, text io.Reader, d dialect, visit func(Record) error) e
 			err = table.ErrNotUTF8
 		case names == nil:
 			names, err = columnNames(cells)
+		case d.delimiter == '\t' && swallowsRows(cells):
+			err = errSwallowedRows
 		default:
 			r.Fields, err = fieldsOfCells(names, cells)
 		}
@@ -90,14 +92,27 @@ func eachCSV(file string, text io.Reader, d dialect, visit func(Record) error) e
 	}
 }
 
+var errSwallowedRows = errors.New("a quoted cell spans lines that could each be a row; put the whole cell in quotes " +
+	"and double each quote inside it if the quote is text, or save the rows as JSON Lines")
+
+// swallowsRows reports whether a row of tab-separated cells spans several lines that each have as many cells as the
+// row. Programs that write tabs seldom quote, so the quotes of such a row may well be text.
+func swallowsRows(cells []string) bool {
+	lines := strings.Split(strings.Join(cells, "\t"), "\n")
+	return len(cells) > 1 && len(lines) > 1 && !slices.ContainsFunc(lines, func(line string) bool {
+		return line != "" && strings.Count(line, "\t") != len(cells)-1
+	})
+}
+
 // columnNames returns the names in a header, without the white space around them.
 func columnNames(header []string) (names []string, _ error) {
+	seen := map[string]bool{}
 	for _, cell := range header {
 		name := strings.TrimSpace(cell)
-		if name != "" && slices.Contains(names, name) {
+		if name != "" && seen[name] {
 			return nil, fmt.Errorf("two columns are named %.80q; rename one", name)
 		}
-		names = append(names, name)
+		names, seen[name] = append(names, name), true
 	}
 	return names, nil
 }

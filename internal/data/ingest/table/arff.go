@@ -118,12 +118,13 @@ func (h *arffHeader) declare(at int, line string) error {
 
 // parseRow fills cells from a dense row, such as 1,a,? or from a sparse one, such as {0 1, 2 a}.
 func (h *arffHeader) parseRow(cells []string, line string) error {
+	line = withoutARFFComment(line)
 	isSparse := line[0] == '{' && line[len(line)-1] == '}'
 	if isSparse {
 		copy(cells, h.omitted)
 		line = strings.TrimSpace(line[1 : len(line)-1])
 	}
-	count := 0
+	count, previous := 0, -1
 	for more := line != ""; more; count++ {
 		column := count
 		if isSparse {
@@ -132,8 +133,10 @@ func (h *arffHeader) parseRow(cells []string, line string) error {
 			n, err := strconv.Atoi(line[:end])
 			if err != nil || n < 0 || n >= len(cells) {
 				return fmt.Errorf("%.20q does not start with the number of a column, from 0 to %d", line, len(cells)-1)
+			} else if n <= previous {
+				return fmt.Errorf("column %d follows column %d, and a sparse row must list them in order", n, previous)
 			}
-			column, line = n, line[end:]
+			column, previous, line = n, n, line[end:]
 		}
 		var value string
 		value, line, more = cutARFFValue(line)
@@ -149,9 +152,38 @@ func (h *arffHeader) parseRow(cells []string, line string) error {
 	return nil
 }
 
+// withoutARFFComment removes a comment from the end of a row. It starts at a % that follows a space, outside quotes.
+func withoutARFFComment(line string) string {
+	if !strings.Contains(line, "%") {
+		return line
+	}
+	var quote byte
+	for i := 0; i < len(line); i++ {
+		startsValue := i == 0 || strings.IndexByte(", \t", line[i-1]) >= 0
+		switch b := line[i]; {
+		case quote != 0 && b == '\\':
+			i++
+		case quote != 0 && b == quote:
+			quote = 0
+		case quote != 0:
+		case startsValue && (b == '\'' || b == '"'):
+			quote = b
+		case b == '%' && i > 0 && (line[i-1] == ' ' || line[i-1] == '\t'):
+			return strings.TrimSpace(line[:i])
+		}
+	}
+	return line
+}
+
 // cutARFFValue removes the first value from a list with commas. A value may stand in single or double quotes, within
 // which a backslash escapes the next character. A bare ? is a missing value, and is returned as "".
 func cutARFFValue(list string) (value, rest string, more bool) {
+	// Most values are bare numbers, which need no tidying.
+	for i := 0; i < len(list) && list[i] >= '+' && list[i] <= '9'; i++ {
+		if list[i] == ',' {
+			return list[:i], list[i+1:], true
+		}
+	}
 	list = strings.TrimLeft(list, " \t")
 	if list != "" && (list[0] == '\'' || list[0] == '"') {
 		var unquoted []byte

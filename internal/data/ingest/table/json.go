@@ -23,6 +23,9 @@ type jsonField struct {
 	cell     int                   // the position of the field's cell in a spooled row
 	order    int                   // the position of the field's top column
 	children map[string]*jsonField // the members, if the field has held an object
+	quoted   string                // the key as its first row spelled it, with its quotes
+	next     *jsonField            // the field whose key followed this one most recently
+	seenIn   int                   // the number of the last object that had the key
 
 	hasNumbers, hasText, hasScalars bool
 }
@@ -33,6 +36,7 @@ type jsonReader struct {
 	root    jsonField
 	fields  []*jsonField
 	line    int
+	objects int      // how many objects have been started, nested ones included
 	cells   []string // the current row, as far as its last value
 }
 
@@ -50,7 +54,8 @@ func (o *opener) openJSON(file unpack.File) (*sheet, error) {
 	r, rows := &jsonReader{decoder: new(jsontext.Decoder)}, 0
 	err = EachObject(charset.Decode(content.Reader, o.spec.GetCharset()), func(line int, object []byte) error {
 		rows++
-		r.decoder.Reset(bytes.NewBuffer(object))
+		// The decoder would find repeated keys by building a set for every row, which is slow for a wide table.
+		r.decoder.Reset(bytes.NewBuffer(object), jsontext.AllowDuplicateNames(true))
 		r.line, r.cells = line, r.cells[:0]
 		if err := r.readObject(&r.root, 0); err != nil {
 			return LineError{line, err}
@@ -130,22 +135,46 @@ func (r *jsonReader) member(parent *jsonField, key string) (*jsonField, error) {
 	return f, nil
 }
 
+// readKey reads the next key of an object, and returns its field. previous is the field of the key before it, or nil.
+// Most files keep their keys in one order, so the field that came next in the last row is tried first.
+func (r *jsonReader) readKey(parent, previous *jsonField) (*jsonField, error) {
+	quoted, err := r.decoder.ReadValue()
+	if err != nil {
+		return nil, err
+	} else if previous != nil && previous.next != nil && previous.next.quoted == string(quoted) {
+		return previous.next, nil
+	}
+	key, err := jsontext.AppendUnquote(nil, quoted)
+	if err != nil {
+		return nil, err
+	}
+	f, err := r.member(parent, string(key))
+	if err == nil && f.quoted == "" {
+		f.quoted = string(quoted)
+	}
+	if previous != nil {
+		previous.next = f
+	}
+	return f, err
+}
+
 // readObject reads the next value, which is an object, into the cells of parent's members.
 func (r *jsonReader) readObject(parent *jsonField, depth int) error {
+	r.objects++
+	object := r.objects
 	_, err := r.decoder.ReadToken()
+	var f *jsonField
 	for err == nil && r.decoder.PeekKind() == '"' {
-		var key jsontext.Token
-		var f *jsonField
-		if key, err = r.decoder.ReadToken(); err == nil {
-			f, err = r.member(parent, key.String())
+		f, err = r.readKey(parent, f)
+		if err != nil {
+			return err
+		} else if f.seenIn == object {
+			return advise(errors.New("an object has two members of one name"), renameColumn)
 		}
-		if err == nil {
-			err = r.readValue(f, depth)
-		}
+		f.seenIn = object
+		err = r.readValue(f, depth)
 	}
-	if errors.Is(err, jsontext.ErrDuplicateName) {
-		return advise(errors.New("an object has two members of one name"), renameColumn)
-	} else if err == nil {
+	if err == nil {
 		_, err = r.decoder.ReadToken()
 	}
 	return err

@@ -43,7 +43,7 @@ func (o *opener) openParquet(file unpack.File) (*sheet, error) {
 	rows := int(f.NumRows())
 	for _, p := range o.parquetFields(f) {
 		if p.unreadable == "" {
-			err = p.copyTo(spool, rows)
+			err = p.copyTo(spool, f.RowGroups(), rows)
 		}
 		copied, spoolErr := spool.endSection()
 		if err := cmp.Or(spoolErr, err); err != nil {
@@ -122,7 +122,7 @@ func fieldsUnder(c *parquet.Column, title string) (fields []*parquetField) {
 
 // copyTo writes a field's values to the spool, with one row on each line. It stops early if the field turns out to be
 // unreadable.
-func (p *parquetField) copyTo(spool *spool, rows int) error {
+func (p *parquetField) copyTo(spool *spool, groups []parquet.RowGroup, rows int) error {
 	row, elements, isNull := 0, 0, false
 	endRow := func() {
 		spool.write("\n")
@@ -131,7 +131,7 @@ func (p *parquetField) copyTo(spool *spool, rows int) error {
 		}
 	}
 	return GuardParquet(func() error {
-		err := eachValue(p.leaf, func(value parquet.Value) bool {
+		err := eachValue(groups, p.leaf, func(value parquet.Value) bool {
 			if value.RepetitionLevel() > 0 {
 				spool.write(elementSeparator)
 			} else {
@@ -159,19 +159,29 @@ func (p *parquetField) copyTo(spool *spool, rows int) error {
 	})
 }
 
-// eachValue calls visit with each value of a leaf, until visit returns false.
-func eachValue(leaf *parquet.Column, visit func(parquet.Value) bool) error {
-	pages := leaf.Pages()
-	defer func() { _ = pages.Close() }() // The pages were only read.
-	var values [64]parquet.Value
-	for {
-		page, err := pages.ReadPage()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+// eachValue calls visit with each value of a leaf, until visit returns false. It opens each row group itself, because
+// the library's reader of a whole column keeps a page of every group until it is closed.
+func eachValue(groups []parquet.RowGroup, leaf *parquet.Column, visit func(parquet.Value) bool) error {
+	for _, group := range groups {
+		if goOn, err := eachValueOfChunk(group.ColumnChunks()[leaf.Index()], visit); err != nil || !goOn {
 			return err
 		}
-		goOn := true
+	}
+	return nil
+}
+
+// eachValueOfChunk calls visit with each value of one column of one row group. goOn is false if visit has stopped it.
+func eachValueOfChunk(chunk parquet.ColumnChunk, visit func(parquet.Value) bool) (goOn bool, _ error) {
+	pages := chunk.Pages()
+	defer func() { _ = pages.Close() }() // The pages were only read.
+	var values [64]parquet.Value
+	for goOn = true; goOn; {
+		page, err := pages.ReadPage()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return false, err
+		}
 		for reader, n := page.Values(), 1; n > 0 && err == nil && goOn; {
 			n, err = reader.ReadValues(values[:])
 			for i := 0; i < n && goOn; i++ {
@@ -180,11 +190,10 @@ func eachValue(leaf *parquet.Column, visit func(parquet.Value) bool) error {
 		}
 		parquet.Release(page)
 		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		} else if !goOn {
-			return nil
+			return false, err
 		}
 	}
+	return goOn, nil
 }
 
 // joinColumns reassembles rows from the sections that copyTo wrote. The cells of an empty section are empty.

@@ -2,13 +2,11 @@ package table
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 
 	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/compress"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 
@@ -38,15 +36,14 @@ func OpenParquet(file unpack.File) (*parquet.File, error) {
 	var f *parquet.File
 	if err := GuardParquet(func() (err error) {
 		f, err = parquet.OpenFile(content, content.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true),
-			parquet.FileCompressionCodecs(checkedCodec{&parquet.Snappy}, checkedCodec{&parquet.Gzip},
-				checkedCodec{&parquet.Zstd}, checkedCodec{&parquet.Brotli}, checkedCodec{&parquet.Lz4Raw}))
+			parquet.FileCompressionCodecs(checkedCodecs...))
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	var unpacked float64
+	var unpacked, rows float64
 	for _, group := range f.Metadata().RowGroups {
-		unpacked += float64(group.TotalByteSize)
+		unpacked, rows = unpacked+float64(group.TotalByteSize), rows+float64(group.NumRows)
 	}
 	columns := f.Root().Columns()
 	if f.NumRows() < 0 || f.NumRows() > dataset.MaxRows || len(columns) < 1 || len(columns) > maxColumns+1 ||
@@ -55,7 +52,12 @@ func OpenParquet(file unpack.File) (*parquet.File, error) {
 			"and must have up to %d rows of 1 to %d columns in at most %d",
 			f.NumRows(), len(columns), unpacked, dataset.MaxRows, maxColumns+1, file.Limit())
 	}
-	return f, GuardParquet(func() error { return checkPages(f, content) })
+	return f, GuardParquet(func() error {
+		if rows > float64(f.NumRows()) { // A reader that trusted the smaller count would lose the last rows.
+			return fmt.Errorf("it claims %d rows, and its row groups have %.0f", f.NumRows(), rows)
+		}
+		return checkPages(f, content)
+	})
 }
 
 // The library allocates whatever a page's header claims. So a page may claim more than these amounts only if its
@@ -73,8 +75,9 @@ var errPageTooLarge = advise(
 // checkPages reads the header of each page, and returns an error if one claims sizes that the file cannot back.
 func checkPages(f *parquet.File, content *io.SectionReader) error {
 	buffered, left := bufio.NewReaderSize(nil, 512), content.Size()
+	leaves, runs := leavesOf(f.Root()), new(runChecker)
 	for _, group := range f.Metadata().RowGroups {
-		for _, chunk := range group.Columns {
+		for i, chunk := range group.Columns {
 			at, size := chunk.MetaData.DataPageOffset, chunk.MetaData.TotalCompressedSize
 			if dictionary := chunk.MetaData.DictionaryPageOffset; dictionary > 0 && (at == 0 || dictionary < at) {
 				at = dictionary
@@ -92,16 +95,32 @@ func checkPages(f *parquet.File, content *io.SectionReader) error {
 					return err
 				}
 				read, _ := rest.Seek(0, io.SeekCurrent) // Asking for the position cannot fail.
-				at += read - int64(buffered.Buffered()) + int64(header.CompressedPageSize)
+				start := at + read - int64(buffered.Buffered())
+				at = start + int64(header.CompressedPageSize)
 				if header.CompressedPageSize < 0 || at > end {
 					return errors.New("a page lies outside its column")
 				} else if !isCredible(&header) {
 					return errPageTooLarge
 				}
+				body := io.NewSectionReader(content, start, at-start)
+				if err := runs.check(leaves[i], chunk.MetaData.Codec, &header, body); err != nil {
+					return err
+				}
 			}
 		}
 	}
 	return nil
+}
+
+// leavesOf returns the columns under c that store values, in the order of the file.
+func leavesOf(c *parquet.Column) (leaves []*parquet.Column) {
+	if c.Leaf() {
+		return []*parquet.Column{c}
+	}
+	for _, member := range c.Columns() {
+		leaves = append(leaves, leavesOf(member)...)
+	}
+	return leaves
 }
 
 func isCredible(header *format.PageHeader) bool {
@@ -110,21 +129,4 @@ func isCredible(header *format.PageHeader) bool {
 		header.DictionaryPageHeader.V.NumValues)
 	return int64(header.UncompressedPageSize) <= max(freePageBytes, backed) &&
 		int64(values) <= max(freePageValues, backed)
-}
-
-// A checkedCodec accepts a page of no bytes, which Spark writes if all of the page's values are null. It also refuses
-// a Snappy block that claims more bytes than it can hold.
-type checkedCodec struct{ compress.Codec }
-
-func (c checkedCodec) Decode(dst, src []byte) ([]byte, error) {
-	if len(src) == 0 {
-		return dst[:0], nil
-	}
-	if c.CompressionCodec() == format.Snappy {
-		const maxSnappyRatio = 32 // Snappy spends 3 bytes or more on each run of 64.
-		if claimed, _ := binary.Uvarint(src); claimed > maxSnappyRatio*uint64(len(src)) {
-			return nil, errors.New("a compressed block claims more bytes than it can hold")
-		}
-	}
-	return c.Codec.Decode(dst, src)
 }

@@ -3,7 +3,11 @@ package table
 import (
 	"net/url"
 	"path"
+	"slices"
 	"strings"
+	"unicode"
+
+	"github.com/assay/assay/internal/engine/dataset"
 )
 
 // Hive, Spark and Arrow store a table in folders such as site=north, and leave that column out of the files.
@@ -24,20 +28,32 @@ func partitionsOf(file string) (found []partition) {
 		if value == "__HIVE_DEFAULT_PARTITION__" {
 			value = ""
 		}
-		if isPartition && column != "" && !NamesSplit(column) {
+		if isPartition && column != "" && !NamesSplit(column, value) {
 			found = append(found, partition{unescape(column), unescape(value)})
 		}
 	}
 	return found
 }
 
-// NamesSplit reports whether folders such as COLUMN=train name the splits of a table, and not the values of an input.
-func NamesSplit(column string) bool {
-	switch strings.ToLower(column) {
-	case "split", "set", "subset", "dataset", "partition":
-		return true
+// SplitsByWord holds the split that each word in the name of a file or a folder stands for.
+var SplitsByWord = map[string]dataset.Split{
+	"train": dataset.Train, "training": dataset.Train,
+	"val": dataset.Validation, "valid": dataset.Validation, "validation": dataset.Validation, "dev": dataset.Validation,
+	"trainval": dataset.Train, "validate": dataset.Validation, "validating": dataset.Validation,
+	"test": dataset.Test, "testing": dataset.Test, "t10k": dataset.Test,
+}
+
+// NamesSplit reports whether a folder such as split=train names a split of a table, and not the value of an input, as
+// dataset=north does.
+func NamesSplit(column, value string) bool {
+	if !slices.Contains([]string{"split", "set", "subset", "dataset", "partition"}, strings.ToLower(column)) {
+		return false
 	}
-	return false
+	isSeparator := func(r rune) bool { return !unicode.IsLetter(r) }
+	return slices.ContainsFunc(strings.FieldsFunc(strings.ToLower(value), isSeparator), func(word string) bool {
+		_, found := SplitsByWord[strings.TrimSuffix(strings.TrimSuffix(word, "set"), "data")]
+		return found
+	})
 }
 
 // addPartitions gives each sheet the columns that its folders name. Unless keepConstant is set, a folder that all the

@@ -51,6 +51,7 @@ func declared(hasNumbers, hasText bool) kind {
 // must be adjacent. raw visits each row with one cell for each field.
 func spread(unit string, fields []*field, raw func(visit func(int, []string) error) error) (*sheet, error) {
 	s := &sheet{unit: unit, headed: true, groups: map[string][]int{}}
+	s.columns, s.numbered = make([]heading, 0, len(fields)), make([][]int, 0, len(fields))
 	for i, f := range fields {
 		if f.unreadable != "" {
 			f.length = 0

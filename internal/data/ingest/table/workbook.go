@@ -96,6 +96,10 @@ func (t cellType) isText() bool   { return t.code == "s" || t.code == "str" || t
 // eachRow calls visit with the normalised cells of each row of a sheet. A formula has the value that was saved with
 // it, and a number has all its digits, however it is displayed.
 func (w *workbook) eachRow(s worksheet, visit func(row int, cells []string, types []cellType) error) (err error) {
+	// The whole sheet is checked first. The library reads ahead without a limit, and takes a damaged sheet into memory.
+	if err := eachRowOfTypes(s.part, func(int, []cellType) error { return nil }); err != nil {
+		return err
+	}
 	dir, err := os.MkdirTemp("", "assay-ingest-*")
 	if err != nil {
 		return err

@@ -65,6 +65,9 @@ func (s *Source) Close() {
 func (s *Source) admit(size int64) { s.limit = min(s.limit+maxRatio*min(size, MaxBytes), s.most) }
 
 func (s *Source) tooLarge() error {
+	if s.limit == s.most { // Unpacking the source would not raise this limit.
+		return fmt.Errorf("the source unpacks to more than %d bytes, the limit for a source", s.limit)
+	}
 	return fmt.Errorf("the source unpacks to more than %d bytes, the limit for a source of its size; "+
 		"if it is genuine, unpack it first", s.limit)
 }
