@@ -24,7 +24,8 @@ const (
 type neighbourhood struct {
 	source *unpack.Source
 	folder string
-	// files starts with the images on disk, which have only their names until they are opened. Those in archives follow.
+	// files starts with the images on disk, which have only their names until they are opened.
+	// The images in archives follow them.
 	files  []unpack.File
 	onDisk int
 	index  *imageIndex

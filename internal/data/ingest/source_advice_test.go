@@ -53,7 +53,8 @@ func (l *adviceLog) records(name, content, options string) error {
 }
 
 func (l *adviceLog) followOnParts() {
-	two, held := texts{"north.csv": tidyTable, "south.csv": tidyTable}, texts{"val.csv": tidyTable, "test.csv": tidyTable}
+	two := texts{"north.csv": tidyTable, "south.csv": tidyTable}
+	held := texts{"val.csv": tidyTable, "test.csv": tidyTable}
 	named := l.folder(texts{"train.csv": tidyTable, "test.csv": tidyTable}, "")
 	l.follow(l.folder(two, ""), "set join if", l.folder(two, "join: true"))
 	l.follow(l.folder(two, ""), "set file to the one to read", l.folder(two, `file: "north.csv"`))
@@ -94,12 +95,13 @@ func (l *adviceLog) followOnResemblances() {
 	inputs := array("<f4", []float32{1, 2, 3, 4}, 2, 2)
 	arrays := l.file(string(zipOf("", files{"x_train.npy": inputs, "y_train.npy": array("<i8", []int64{0, 1}, 2)})), "")
 	csv, prose := l.file(tidyTable, ""), strings.Repeat("Once upon a time there was a little model.\n", 40)
+	rows := [][]any{{"a", "y"}, {1, "p"}, {2, "q"}}
 	results := map[string][]error{
 		"run git lfs pull": {csv}, "export a table as CSV": {csv}, "unpack it": {csv},
-		"save it as .xlsx or CSV, without a password": {csv, l.file(sheetOf([]any{"a", "y"}, []any{1, "p"}, []any{2, "q"}), "")},
+		"save it as .xlsx or CSV, without a password": {csv, l.file(sheetOf(rows...), "")},
 		"save its arrays with np.savez":               {arrays},
 		"save its text":                               {l.file(prose, "")},
-		"save it as Parquet":                          {l.file(parquetOfCells([]string{"a", "y"}, [][]any{{1, "p"}, {2, "q"}}), "")},
+		"save it as Parquet":                          {l.file(parquetOfCells([]string{"a", "y"}, rows[1:]), "")},
 	}
 	for _, m := range marks {
 		content := m.start + "\x00\x01"
@@ -115,7 +117,8 @@ func (l *adviceLog) followOnResemblances() {
 	l.follow(l.file("", ""), "save or download it again", csv)
 	l.follow(l.file("<!DOCTYPE html>", ""), "download it again", csv)
 	l.follow(l.file(string(inputs), ""), "np.savez(file, x_train=x, y_train=y)", arrays)
-	l.follow(l.folder(texts{"train.csv": tidyTable, "test.zip": string(zipOf("", files{"t.csv": []byte(tidyTable)}))}, ""),
+	packed := string(zipOf("", files{"t.csv": []byte(tidyTable)}))
+	l.follow(l.folder(texts{"train.csv": tidyTable, "test.zip": packed}, ""),
 		"an archive; unpack it", l.folder(texts{"train.csv": tidyTable, "test/t.csv": tidyTable}, ""))
 	l.follow(l.file(string(dot(1)), ""), "name the folder that holds a folder for each class, or a file of labels",
 		l.source(idxtest.Folder(l.T, dots("a/1 b/1")), ""),

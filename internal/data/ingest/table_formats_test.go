@@ -218,7 +218,8 @@ func TestPartitionFoldersAreColumns(t *testing.T) {
 		"day=1/site=new%20york/year=__HIVE_DEFAULT_PARTITION__/0.parquet": part(3, "p"),
 		"_SUCCESS": "",
 	}, `missing: "fill"`)
-	readsAs(t, "a,label,set\n1,p,a\n2,q,b\n", texts{"set=a/0.parquet": part(1, "p"), "set=b/0.parquet": part(2, "q")}, "")
+	readsAs(t, "a,label,set\n1,p,a\n2,q,b\n",
+		texts{"set=a/0.parquet": part(1, "p"), "set=b/0.parquet": part(2, "q")}, "")
 	readsAs(t, "a,label\n1,cat\n2,dog\n", texts{"label=cat/a.csv": "a\n1\n", "label=dog/a.csv": "a\n2\n"}, "")
 	r := read(t, folderOfTexts(t, texts{
 		"split=train/0.parquet": part(

@@ -33,11 +33,11 @@ func forgedParquet() map[string]string {
 		"in 1099511627776 bytes": footer(
 			func(m *stored.FileMetaData) { m.RowGroups[0].TotalByteSize = 1 << 40 },
 		),
-		"claims 1 rows, and its row groups have 2": footer(func(m *stored.FileMetaData) { m.NumRows = 1 }),
-		"does not fit in a file":                   sound[:len(sound)-8] + "\xff\xff\xff\x7fPAR1",
-		"a page lies outside its column":           page(func(h *stored.PageHeader) { h.CompressedPageSize = 1<<31 - 1 }),
-		"more than 67108864 bytes":                 page(func(h *stored.PageHeader) { h.UncompressedPageSize = 1<<31 - 1 }),
-		"or 16777216 values":                       page(func(h *stored.PageHeader) { h.DataPageHeader.V.NumValues = 1<<31 - 1 }),
+		"its row groups have 2":          footer(func(m *stored.FileMetaData) { m.NumRows = 1 }),
+		"does not fit in a file":         sound[:len(sound)-8] + "\xff\xff\xff\x7fPAR1",
+		"a page lies outside its column": page(func(h *stored.PageHeader) { h.CompressedPageSize = 1<<31 - 1 }),
+		"more than 67108864 bytes":       page(func(h *stored.PageHeader) { h.UncompressedPageSize = 1<<31 - 1 }),
+		"or 16777216 values":             page(func(h *stored.PageHeader) { h.DataPageHeader.V.NumValues = 1<<31 - 1 }),
 		"more bytes than its header says": withFirstPage(sound, func(h *stored.PageHeader, body []byte) []byte {
 			body = append(binary.AppendUvarint(nil, 1<<31-1), body[1:]...)
 			h.CompressedPageSize = int32(len(body))
