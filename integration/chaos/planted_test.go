@@ -3,11 +3,8 @@
 package chaos
 
 import (
-	"encoding/json"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -65,23 +62,15 @@ var plantedBugs = []plantedBug{
 	},
 }
 
-// edit returns the absolute path of the file that the bug changes, and that file's text with the bug in it.
-func (bug plantedBug) edit(t *testing.T) (path, text string) {
-	t.Helper()
-	path, err := filepath.Abs(filepath.Join("../..", bug.file))
-	jobtest.Check(t, err)
-	source, err := os.ReadFile(path)
-	jobtest.Check(t, err)
-	if n := strings.Count(string(source), bug.old); n != 1 {
-		t.Fatalf("%s has the text %q %d times, and the planted bug needs it once", bug.file, bug.old, n)
-	}
-	return path, strings.Replace(string(source), bug.old, bug.new, 1)
+// overlay returns the file with which go build plants the bug.
+func (bug plantedBug) overlay(t *testing.T) string {
+	return jobtest.Edit{File: filepath.Join("../..", bug.file), Old: bug.old, New: bug.new}.Overlay(t)
 }
 
 // The campaigns with planted bugs are long tests, so this short one notices when the source has moved from under a bug.
 func TestEveryPlantedBugFitsTheSource(t *testing.T) {
 	for _, bug := range plantedBugs {
-		t.Run(bug.name, func(t *testing.T) { bug.edit(t) })
+		t.Run(bug.name, func(t *testing.T) { bug.overlay(t) })
 	}
 }
 
@@ -90,11 +79,8 @@ func TestTheChecksFindPlantedBugs(t *testing.T) {
 	oracle := build(t)
 	for _, bug := range plantedBugs {
 		t.Run(bug.name, func(t *testing.T) {
-			path, text := bug.edit(t)
-			overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{path: jobtest.File(t, text)}})
-			jobtest.Check(t, err)
 			kinds := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.name != bug.fault })
-			broken := campaign(t, build(t, "-overlay", jobtest.File(t, string(overlay))), oracle, 1, 10, kinds)
+			broken := campaign(t, build(t, "-overlay", bug.overlay(t)), oracle, 1, 10, kinds)
 			if len(broken[bug.breaks]) == 0 {
 				t.Fatalf("the campaign missed the bug, and found that %s; broken promises: %v", bug.breaks, broken)
 			}
