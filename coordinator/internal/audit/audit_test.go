@@ -96,6 +96,8 @@ func TestWhoIsWrong(t *testing.T) {
 		{"a claim of divergence that a GPU shares", "w=A g=A", "A", Refereed | Proved, ""},
 		{"a large task with a witness", "w=B g=A w2=A", "", drawn, "w=B"},
 		{"a large task without a second machine", "w=B g=A", "", drawn, "unproved w=B"},
+		{"a large task on the leader's GPU", "w=B v=A", "A!", drawn, "w=B"},
+		{"a large task that only the leader has computed", "w=B", "A", drawn, "unproved w=B"},
 		{"a large task on which two referees differ", "w=C g=A g2=B", "", drawn, "unsound g=A g2=B"},
 	} {
 		inquiry := Case{Small: !strings.Contains(c.name, "large")}

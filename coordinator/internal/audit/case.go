@@ -199,13 +199,12 @@ func (c *Case) prove(trusted []result) (Examiner, Verdict) {
 	}
 	hasCPU := slices.ContainsFunc(trusted, func(r result) bool { return r.OnCPU })
 	leaderUsedCPU := slices.ContainsFunc(trusted, func(r result) bool { return r.leader && r.OnCPU })
-	leaderCan := c.Small || len(own) > 0
 	switch {
 	case len(slices.Compact(slices.Clone(own))) > 1 || len(backed) > 1:
 		return Nobody, unsound(trusted)
-	case !hasCPU && leaderCan && !c.missing[CPUReferee]:
+	case !hasCPU && c.Small && !c.missing[CPUReferee]:
 		return CPUReferee, Verdict{}
-	case !hasCPU && leaderCan:
+	case !hasCPU && c.Small:
 		return LeaderCPU, Verdict{}
 	case len(backed) == 1 && hasCPU && !onCPU[backed[0]]:
 		return Nobody, unsound(trusted)
@@ -213,9 +212,9 @@ func (c *Case) prove(trusted []result) (Examiner, Verdict) {
 		return Nobody, c.judge(backed[0], true)
 	case c.witnesses < maxWitnesses && !c.missing[Witness]:
 		return Witness, Verdict{}
-	case leaderCan && leaderUsedCPU:
+	case c.Small && leaderUsedCPU:
 		return LeaderAgain, Verdict{}
-	case leaderCan:
+	case c.Small:
 		return LeaderCPU, Verdict{}
 	case len(onCPU) > 1:
 		return Nobody, unsound(trusted)

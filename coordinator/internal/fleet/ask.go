@@ -59,6 +59,18 @@ func (s *session) examinerKind() schedule.Kind {
 	return schedule.GPUReferees
 }
 
+// HasReferee reports whether a connected referee takes a job.
+func (f *Fleet) HasReferee(j *Job) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, s := range f.sessions {
+		if s.referee && s.takes(j.ID) {
+			return true
+		}
+	}
+	return false
+}
+
 // RefereeQueue returns how many of a job's tasks wait for a referee to be free.
 func (f *Fleet) RefereeQueue(jobID string) int {
 	f.mu.Lock()

@@ -60,7 +60,7 @@ func (s *session) receiveAnswer() error {
 	f.mu.Lock()
 	if len(s.assignments) > 0 && s.assignments[0].number == number && s.assignments[0].model != nil {
 		a = s.assignments[0]
-		s.assignments = slices.Delete(s.assignments, 0, 1)
+		s.assignments, s.answering = slices.Delete(s.assignments, 0, 1), a
 		if s.excuses(a, m) {
 			answer = schedule.Returned
 		}
@@ -85,6 +85,7 @@ func (s *session) receiveAnswer() error {
 	wanted := false
 	f.change(func() {
 		a.letGo()
+		s.answering = nil
 		if present := f.sessions[s.id] == s; present && a.question != nil {
 			wanted = f.docket.Answered(s.id, answer, time.Now())
 		} else if present {
@@ -230,13 +231,16 @@ func discard(size int, next func(any) error) (blob.Hash, error) {
 // receiveChunks has a receiver read size bytes of chunks from the stream, and returns their hash. An error ends the
 // stream.
 func (s *session) receiveChunks(job *Job, size int, progress func(), into receiver) (blob.Hash, error) {
-	chunks := 0
+	chunks, stall := 0, time.AfterFunc(s.fleet.config.StallTime, func() { s.end(errStalled) })
+	defer stall.Stop()
 	hash, err := into(size, func(piece any) error {
+		err := s.stream.RecvMsg(piece)
 		chunks++
 		if chunks*chunk.Size < size+chunk.Size { // a trickle of small chunks does not count as progress
-			defer progress()
+			stall.Reset(s.fleet.config.StallTime)
+			progress()
 		}
-		return s.withStallTimeout(func() error { return s.stream.RecvMsg(piece) })
+		return err
 	})
 	if err == nil {
 		job.BytesUp.Add(uint64(size))

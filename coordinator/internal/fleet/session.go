@@ -63,6 +63,7 @@ type session struct {
 
 	// The fleet's lock guards all of the fields below.
 	assignments  []*assignment // unanswered, in the order of sending
+	answering    *assignment   // the assignment whose answer is being read, or nil
 	unsent       []outgoing
 	requests     map[uint64]*request // unanswered
 	record       *replicapb.Peer

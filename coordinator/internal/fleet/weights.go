@@ -16,7 +16,7 @@ import (
 const LingeringWeights = 4
 
 var errBehind = status.Error(codes.DeadlineExceeded,
-	"the job has gone on for many rounds while its weights were sent; the link may be too slow for this job")
+	"the job has gone on for many rounds while a tensor was sent; the link may be too slow for this job")
 
 // Weights is the model's weights at the start of one round, with the model deltas that led to them. It never changes,
 // is safe for concurrent use, and lives until its last reference is released.
@@ -57,8 +57,9 @@ func (w *Weights) Release() {
 }
 
 // shed lets go of the weights that a job's unanswered assignments hold, apart from the current weights and the newest
-// few of the others. Otherwise workers that never answer could fill the leader's disk. A worker that has yet to be sent
-// weights that are on disk is disconnected. The caller holds the fleet's lock.
+// few of the others. Otherwise workers that never answer could fill the leader's disk. If the weights are on disk, a worker
+// that is still being sent them, or is still uploading, is disconnected.
+// The caller holds the fleet's lock.
 func (f *Fleet) shed(j *Job, keep int, current *Weights) {
 	type holder struct {
 		*session
@@ -71,6 +72,9 @@ func (f *Fleet) shed(j *Job, keep int, current *Weights) {
 				holders = append(holders, holder{s, a})
 			}
 		}
+		if a := s.answering; a != nil && a.task.Job == j && a.task.Weights != current && !a.shed && a.question == nil {
+			holders = append(holders, holder{s, a})
+		}
 	}
 	slices.SortFunc(holders, func(a, b holder) int { return cmp.Compare(b.task.Weights.round, a.task.Weights.round) })
 	var kept []*Weights
@@ -79,9 +83,9 @@ func (f *Fleet) shed(j *Job, keep int, current *Weights) {
 		case slices.Contains(kept, w):
 		case len(kept) < keep:
 			kept = append(kept, w)
-		case h.model != nil:
+		case h.model != nil && h.assignment != h.answering:
 			h.letGo()
-		case keep > 0 && w.Values.Resident() == nil:
+		case (keep > 0 || h.assignment == h.answering) && w.Values.Resident() == nil:
 			h.end(errBehind)
 		}
 	}

@@ -198,7 +198,7 @@ func (m *Machine) recallNextReceipts(r *run, rd *round) {
 		// The receipt's tag may be for another challenge than this round will have, so it gets an audit of its own.
 		posted := rd.tasks[next.GetSlot()]
 		t := &Task{Task: posted.Task, ID: posted.ID, Weights: posted.Weights, round: rd}
-		t.Small = m.plan.Small
+		t.Small = m.small()
 		t.Add(receipt)
 		m.setLatest(&Result{Task: t, Receipt: receipt})
 	}

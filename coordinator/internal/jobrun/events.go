@@ -39,7 +39,19 @@ type Tick struct {
 	Staffed bool
 	// PauseOver says that the job has been paused for longer than the cluster allows.
 	PauseOver bool
+	// Referees matters only to a job whose tasks are too large for the leader.
+	Referees Referees
 }
+
+// Referees says whether a job has a referee.
+type Referees int
+
+// These are the values of Referees.
+const (
+	RefereePresent Referees = iota // a referee is connected, and takes the job
+	RefereesAway                   // the cluster has referees, but none takes the job now
+	NoReferees                     // the cluster has lost all of its referees, so the leader must do their work
+)
 
 // Opened answers Open.
 type Opened struct {

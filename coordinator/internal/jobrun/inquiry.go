@@ -121,7 +121,7 @@ func (m *Machine) ask(t *Task, examiner audit.Examiner) {
 		request.First, request.Else = schedule.Verifiers, schedule.Referees
 	case audit.Referee:
 		request.First = schedule.Referees
-		if !m.plan.LeaderReferees { // even a doubted referee is better than none
+		if !m.leaderReferees() { // even a doubted referee is better than none
 			request.Insist, request.Excluded = true, t.Signers()
 		}
 	case audit.CPUReferee:

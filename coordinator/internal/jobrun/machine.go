@@ -80,6 +80,8 @@ type Machine struct {
 	opened, memory holding
 	staffed        bool
 	staffedSince   time.Time // when staffed last changed
+	referees       Referees
+	refereesSince  time.Time // when referees last changed
 	wantedSince    time.Time // when another account asked for the job's memory, or zero
 	// trainee is the run for which a Load, Step, Choose, Evaluate or Checkpoint is under way, or nil.
 	trainee *run
@@ -153,8 +155,9 @@ func (e Record) apply(m *Machine) {
 func (m *Machine) paused() bool { return m.status().GetPauseTime() != nil && m.ending.reason == "" }
 
 func (e Tick) apply(m *Machine) {
-	if e.Staffed != m.staffed {
-		m.staffed, m.staffedSince = e.Staffed, m.now
+	m.followReferees(e.Referees)
+	if staffed := e.Staffed && !m.lacksReferee(); staffed != m.staffed {
+		m.staffed, m.staffedSince = staffed, m.now
 	}
 	if e.PauseOver && m.paused() {
 		m.cancel("cancelled, since it ran out of money and was not topped up in time")

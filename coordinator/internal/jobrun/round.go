@@ -43,8 +43,6 @@ type Task struct {
 	accepted   *Result // the result that counts
 	// candidates have been uploaded, and wait to be confirmed.
 	candidates []*Result
-	// promised counts the results that the schedule takes for delivered, but that may yet come to nothing.
-	promised int
 	inquiry
 }
 
@@ -79,7 +77,7 @@ func (m *Machine) postRound(r *run, number int, w *model, tasks []training.Task)
 	tariff := pricing.TariffOf(r.record)
 	for i, task := range tasks {
 		t := &Task{Task: task, ID: task.ID(m.plan.Key, w.Hash), Weights: w.Weights, round: rd}
-		t.Small = m.plan.Small
+		t.Small = m.small()
 		if i > 0 && task.Split == dataset.Train { // all slots cost the same
 			t.price, t.fee = rd.tasks[0].price, rd.tasks[0].fee
 		} else {
@@ -162,7 +160,11 @@ func (m *Machine) fetch(res *Result) {
 	if m.plan.Decides(res.Task.Task) {
 		m.auditDeciding(res)
 	}
-	m.emit(Fetch{res})
+	if res.Task.round.over { // the receipt has settled an audit, and with it the round
+		m.comeLate(res)
+	} else {
+		m.emit(Fetch{res})
+	}
 }
 
 // answer tells the schedule what became of a result, unless it has been told already.
@@ -177,7 +179,6 @@ func (m *Machine) promise(res *Result) {
 	if !res.promised {
 		m.answer(res, schedule.Delivered)
 		res.promised = true
-		res.Task.promised++
 	}
 }
 
@@ -198,11 +199,8 @@ func (m *Machine) reject(res *Result) {
 	m.unpaid.of(res.Peer).Unusable++
 	m.answer(res, schedule.Failed)
 	m.discard(res)
-	if res.promised {
-		t.promised--
-		if t.promised == 0 {
-			m.repost(t)
-		}
+	if res.promised && len(t.candidates) == 0 { // a held update may never come, so none is waited for
+		m.repost(t)
 	}
 }
 

@@ -36,7 +36,7 @@ import (
 //	assigned PEER SLOT                      a task goes out to a worker
 //	answer PEER [wrong], answer nobody      a peer answers the oldest Ask
 //	done [fails|lost|panics]                 the oldest of the other effects ends
-//	tick TIME [unstaffed]                   time passes
+//	tick TIME [unstaffed|referees-away|no-referees]   time passes
 //	status                                  shows what holds the job up
 //	leave PEER, cancel, wanted, failover    are what they say
 //
@@ -97,7 +97,13 @@ func (s *script) do(d *datadriven.TestData) {
 		passed, err := time.ParseDuration(arg(0))
 		jobtest.Check(s.t, err)
 		s.now = s.now.Add(passed)
-		s.step(jobrun.Tick{Staffed: !d.HasArg("unstaffed")})
+		tick := jobrun.Tick{Staffed: !d.HasArg("unstaffed")}
+		if d.HasArg("referees-away") {
+			tick.Referees = jobrun.RefereesAway
+		} else if d.HasArg("no-referees") {
+			tick.Referees = jobrun.NoReferees
+		}
+		s.step(tick)
 	case "leave":
 		s.step(jobrun.Left{Peer: s.id(arg(0))})
 	case "wanted":

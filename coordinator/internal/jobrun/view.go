@@ -29,6 +29,8 @@ func (m *Machine) View(rewinds uint32) View {
 		v.Trouble = fmt.Sprintf("training holds, since the leader cannot %s: %v", f.purpose, f.err)
 	} else if m.setback.err != nil {
 		v.Trouble = m.setback.err.Error()
+	} else if m.lacksReferee() {
+		v.Trouble = "waiting for a referee, since the job's tasks are too large for the leader to check"
 	} else if i := slices.IndexFunc(m.audits.open, func(t *Task) bool { return t.failure.err != nil }); i >= 0 {
 		v.Trouble = fmt.Sprint("the leader cannot recompute a task: ", m.audits.open[i].failure.err)
 	}
@@ -37,14 +39,10 @@ func (m *Machine) View(rewinds uint32) View {
 		return v
 	}
 	v.Progress = new(r.progress)
-	insists := func(t *Task) bool {
-		ask, _ := t.asking.(*Ask)
-		return ask != nil && ask.Request.Insist
-	}
 	tooFarAhead := m.awaitsAudits() || len(r.open) >= maxSegmentRounds
 	if r.round == nil && r.stop == nil && len(m.audits.open) > 0 && tooFarAhead {
 		helpers := "verifiers"
-		if slices.ContainsFunc(m.audits.open, insists) {
+		if slices.ContainsFunc(m.audits.open, (*Task).awaitsReferee) {
 			helpers = "referees"
 		}
 		v.HoldUp = fmt.Sprintf("waiting for the audits of %d tasks; more %s would help", len(m.audits.open), helpers)

@@ -103,7 +103,19 @@ func (j *job) tick() {
 	j.stepLocked(jobrun.Tick{
 		Staffed:   j.scheduled && j.leader.Fleet.IsStaffed(j.opened.Job),
 		PauseOver: !j.pausedAt.IsZero() && j.leader.pauseLeft(j.pausedAt) <= 0,
+		Referees:  j.referees(),
 	})
+}
+
+// referees says whether the job has a referee, if it needs one.
+func (j *job) referees() jobrun.Referees {
+	switch {
+	case !j.scheduled || j.opened.plan.LeaderReferees || j.leader.Fleet.HasReferee(j.opened.Job):
+		return jobrun.RefereePresent
+	case j.leader.hasReferee():
+		return jobrun.RefereesAway
+	}
+	return jobrun.NoReferees
 }
 
 // follow gives the machine the job's latest record.

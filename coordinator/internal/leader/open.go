@@ -61,8 +61,7 @@ func (j *job) load(record *replicapb.Job) (*openJob, error) {
 	}
 	o.plan = &jobrun.Plan{
 		Job: brief.Job, Key: brief.Key, Guarded: o.Guarded, MostAwaited: o.needs.awaited, CPUTime: o.needs.cpuTime,
-		// A job that has been accepted must go on even if the cluster has lost all of its referees.
-		LeaderReferees: l.canReferee(o.needs) || !l.hasReferee(),
+		LeaderReferees: l.canReferee(o.needs) || spec.GetAuditRate() == 0 && !brief.Chooses(),
 		Small:          o.needs.cpuTime <= l.RefereeTime/smallShare,
 	}
 	o.referee = l.children.NewQueue(brief, o.needs.cpuTime)

@@ -63,16 +63,22 @@ func (j *job) verify(
 		asking.Go(func() { answer.Receipts[i], failures[i] = j.tagOf(ctx, d, challenge, relayed) })
 	}
 	job, total := held[0].job, uint64(0)
-	want, readErr := job.TagOf(sum, challenge)
+	var (
+		want    training.Tag
+		readErr error
+	)
+	bug := contain(func() {
+		want, readErr = job.TagOf(sum, challenge)
+		answer.SquaredNorm, err = job.Check(j.leader.Engine, answer.Bucket.Tasks[0].Task, sum, len(held))
+	})
 	asking.Wait()
 	for _, receipt := range answer.Receipts {
 		total = (total + receipt.Tag.Product%codec.Prime) % codec.Prime
 	}
-	answer.SquaredNorm, err = job.Check(j.leader.Engine, answer.Bucket.Tasks[0].Task, sum, len(held))
 	if err != nil || total != want.Product {
 		err = errors.New("a sum did not match its workers' tags")
 	}
-	if err := cmp.Or(append(failures, readErr, err)...); err != nil {
+	if err := cmp.Or(append(failures, bug, readErr, err)...); err != nil {
 		return err
 	}
 	sum.Retain()

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -130,20 +131,23 @@ func (j *job) upload(
 ) jobrun.Uploaded {
 	job, e := result.Handle.(*delivery).job, jobrun.Uploaded{Result: result}
 	update, err := read()
-	if err == nil {
-		e.SquaredNorm, err = job.Check(j.leader.Engine, result.Task.Task, update, 1)
-	}
-	if err == nil && receipt.TagSignature != nil {
-		var tag training.Tag
-		if tag, err = job.TagOf(update, receipt.Tag.Challenge); err == nil && tag != receipt.Tag {
-			err = errors.New("the update does not have the tag that its worker signed")
+	bug := contain(func() {
+		if err == nil {
+			e.SquaredNorm, err = job.Check(j.leader.Engine, result.Task.Task, update, 1)
 		}
-	}
+		if err == nil && receipt.TagSignature != nil {
+			var tag training.Tag
+			if tag, err = job.TagOf(update, receipt.Tag.Challenge); err == nil && tag != receipt.Tag {
+				err = errors.New("the update does not have the tag that its worker signed")
+			}
+		}
+	})
+	err = cmp.Or(bug, err)
 	if err == nil {
 		e.Update, e.Empty = update, update.Len() == 0
 	} else if update != nil {
 		update.Release()
 	}
-	e.Err, e.Blameless = err, errors.Is(err, tensors.ErrDisk)
+	e.Err, e.Blameless = err, bug != nil || errors.Is(err, tensors.ErrDisk)
 	return e
 }

@@ -79,7 +79,10 @@ func (t *trainer) carryOut(ctx context.Context, effect jobrun.Effect) jobrun.Eve
 		answer.Err = cmp.Or(bug, answer.Err)
 		return answer
 	}
-	return t.checkpoint()
+	var answer jobrun.Checkpointed
+	bug := contain(func() { answer = t.checkpoint() })
+	answer.Err = cmp.Or(bug, answer.Err)
+	return answer
 }
 
 func sources(updates []jobrun.Tensor) []training.Source {

@@ -54,7 +54,12 @@ func (l *leader) newRunningJob(j *job) *runningJob {
 func (j *runningJob) tick() {
 	const pauseLimit = time.Minute
 	l, paused := j.leader, j.machine.PausedAt()
+	referees := jobrun.RefereesAway
+	if slices.ContainsFunc(l.peers, func(p *peer) bool { return p.session != nil && p.kind&schedule.Referees != 0 }) {
+		referees = jobrun.RefereePresent
+	}
 	j.step(jobrun.Tick{
+		Referees:  referees,
 		Staffed:   j.scheduled && l.board.Workers(j.id) >= j.minWorkers,
 		PauseOver: !paused.IsZero() && l.now.Sub(paused) > pauseLimit,
 	})

@@ -65,7 +65,7 @@ func (w *world) submit(s jobSpec) *job {
 	j := &job{jobSpec: s, id: fmt.Sprint("job", len(w.jobs)), tariff: pricing.NewTariff(terms, spec)}
 	j.plan = &jobrun.Plan{
 		Job: planned, Key: blob.Sum([]byte(j.id)), Guarded: s.auditRate > 0, MostAwaited: pick(w, 2, 16, 16),
-		CPUTime: s.taskTime, LeaderReferees: !s.large, Small: !s.large,
+		CPUTime: s.taskTime, LeaderReferees: !s.large, Small: !s.large && w.chance(0.8),
 	}
 	quote, err := j.tariff.Quote(planned)
 	if err != nil {

@@ -37,7 +37,7 @@ var plantedBugs = []struct {
 		File: "../state/conviction.go", Old: " || len(s.GetVouched()) > 0 ||", New: " ||",
 	}, HonestHash},
 	{"a task whose only result is rejected is not posted again", jobtest.Edit{
-		File: "../jobrun/round.go", Old: "if t.promised == 0 {", New: "if t.promised < 0 {",
+		File: "../jobrun/round.go", Old: "if res.promised && len(", New: "if false && len(",
 	}, Progress},
 	{"an audit does not hold its weights", jobtest.Edit{
 		File: "../jobrun/run.go", Old: "		m.emit(Retain{w.Tensor})\n", New: "",

@@ -19,6 +19,9 @@ func (j *runningJob) fetch(result *jobrun.Result) {
 	}
 	const patience = 3 * time.Second
 	delay := l.latency()
+	if l.fault("a worker never brings the update that it holds", 0.3) {
+		delay = 1000 * time.Hour
+	}
 	if delay > patience {
 		l.later(patience, func() { j.step(jobrun.Overdue{Result: result}) })
 	}

@@ -2,7 +2,6 @@ package sim
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -38,14 +37,14 @@ func TestTournament(t *testing.T) {
 	if !jobtest.Long() {
 		m, matches = Match{Rounds: 1000, HealWindow: 300, NewKeyTasks: 150}, 1
 	}
-	fmt.Fprintf(os.Stdout, heading, "Strategy")
+	fmt.Printf(heading, "Strategy")
 	var honest float64
 	for i, s := range Strategies() {
 		if !jobtest.Long() && strings.Contains(s.Name, "1,000") { // one short match would be left to luck
 			continue
 		}
 		score := playAll(t, m, s, matches)
-		fmt.Fprintln(os.Stdout, row(s.Name, score, matches))
+		fmt.Println(row(s.Name, score, matches))
 		if earned := score.Earned / score.Spent; i == 0 {
 			honest = earned
 		} else if earned > honest {
@@ -64,7 +63,7 @@ func TestTournament(t *testing.T) {
 func TestTournamentOfProbations(t *testing.T) {
 	jobtest.OnlyLong(t)
 	const matches = 4
-	fmt.Fprintf(os.Stdout, heading, "Confirmed tasks of a new key, and strategy")
+	fmt.Printf(heading, "Confirmed tasks of a new key, and strategy")
 	for _, s := range Strategies() {
 		if !strings.HasPrefix(s.Name, "New keys") {
 			continue
@@ -74,7 +73,7 @@ func TestTournamentOfProbations(t *testing.T) {
 			m := fullMatch
 			m.NewKeyTasks = tasks
 			score := playAll(t, m, s, matches)
-			fmt.Fprintln(os.Stdout, row(fmt.Sprint(tasks, ": ", s.Name), score, matches))
+			fmt.Println(row(fmt.Sprint(tasks, ": ", s.Name), score, matches))
 			destroyed = append(destroyed, score.Destroyed/score.Spent)
 		}
 		if strings.Contains(s.Name, "flipping") && destroyed[2] >= destroyed[0] {
