@@ -37,7 +37,7 @@ def train(folder: Path, label: str, **dataset: object) -> assay.Job:
         "dataset": {"source": source, "label": label, "ignore": others, **dataset},
         "model": {"mlp": {"hidden": [8]}},
         "optimizer": {"adam": {"lr": 0.02}},
-        "rounds": 150,
+        "rounds": 90,
         "slots": 2,
     }
     return assay.train(job, folder / label, threads=1)
@@ -60,6 +60,8 @@ def record(folder: Path) -> dict[str, Any]:
     answers = assay.predict(train(folder, "Kind"), new, top="all")
     classes, guesses = sorted(answers[0].chances), [answer.classes[0] for answer in answers]
     chances = [[answer.chances[name] for name in classes] for answer in answers]
+    # scikit-learn would clip a lower probability, and so give another loss than the job's.
+    assert min(answer.chances[kind] for answer, kind in zip(answers, kinds, strict=True)) > 1e-15
     by_class = metrics.precision_recall_fscore_support(kinds, guesses, zero_division=0)
     values = [answer.values[0] for answer in assay.predict(train(folder, "Price"), new)]
     return {

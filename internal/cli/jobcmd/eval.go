@@ -66,7 +66,7 @@ func (e *evaluation) run(ctx context.Context, args []string) (err error) {
 		return datacmd.BlameInput(ctx, err)
 	}
 	defer rows.Remove()
-	e.Data, e.Fetch, e.Config.Progress = rows.Manifest, rows.Store.Get, e.App.Progress.ShowCount
+	e.Data, e.Fetch, e.Progress = rows.Manifest, rows.Store.Get, e.App.Progress.ShowCount
 	if e.tuned != nil {
 		e.Model = model.FromPretrained(e.tuned.Model, model.Card{Data: rows.Layout})
 	}

@@ -41,11 +41,12 @@ func (f *rowFlags) addTo(cmd *cobra.Command) {
 
 // check parses --top, and returns an error for flags that contradict each other.
 func (f *rowFlags) check(json bool) (err error) {
-	if f.csv && json {
+	switch {
+	case f.csv && json:
 		return usererr.Errorf("give --csv or --json, and not both")
-	} else if f.probabilities && !f.csv {
+	case f.probabilities && !f.csv:
 		return usererr.Errorf("--probabilities needs --csv; without that, give --top all")
-	} else if f.topText != "" && f.csv {
+	case f.topText != "" && f.csv:
 		return usererr.Errorf("--top does not apply to --csv; --probabilities adds every class")
 	}
 	f.top, err = predict.ParseTop(cmp.Or(f.topText, strconv.Itoa(predict.UsualTop)))

@@ -77,7 +77,8 @@ func takeColumns(file *onnxpb.Model, columns []dataset.Column, means []float64, 
 	j.cast("columns/typed", x, doubleType, elementType(rows))
 	nodes := j.endIn(rows.GetName())
 	g.Node, g.ValueInfo = slices.Concat(nodes, g.GetNode()), append(g.GetValueInfo(), rows)
-	g.Input = append(inputs, slices.DeleteFunc(g.GetInput(), func(v *onnxpb.ValueInfo) bool { return v == rows })...)
+	others := slices.DeleteFunc(g.GetInput(), func(v *onnxpb.ValueInfo) bool { return v == rows })
+	g.Input = slices.Concat(inputs, others)
 	entry := &onnxpb.Entry{Key: new(columnsKey), Value: new(columnsHash(nodes, inputs))}
 	file.MetadataProps = append(file.GetMetadataProps(), entry)
 }
