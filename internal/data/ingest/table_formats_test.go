@@ -166,7 +166,8 @@ func TestWorkbooksAsPeopleKeepThem(t *testing.T) {
 	readsAs(t, "1,2.5\n3,4.5\n", texts{"t.xlsx": sheetOf([]any{1, 2.5}, []any{3, 4.5})}, "")
 
 	cut := withPart(workbook, "xl/worksheets/sheet3.xml", func(xml string) string {
-		return xml[:strings.Index(xml, `<row r="7"`)]
+		before, _, _ := strings.Cut(xml, `<row r="7"`)
+		return before
 	})
 	refused(t, file(t, "t.xlsx", cut), `missing: "fill"`, "the workbook is cut off or damaged", "unexpected EOF")
 }

@@ -233,7 +233,7 @@ func (r *inputReader) findIDs() error {
 		if !has {
 			return advise(fmt.Errorf("%s lacks the column %q of %s", v.file, h.name, first.file), addColumn)
 		}
-		r.views[i].picks = append(v.picks, at)
+		r.views[i].picks = append(r.views[i].picks, at)
 	}
 	return nil
 }

@@ -85,7 +85,8 @@ func (c *runChecker) unpack(page []byte, codec format.CompressionCodec, h *forma
 func valuesFit(values []byte, encoding format.Encoding, most uint64) bool {
 	switch {
 	case len(values) == 0:
-	case encoding == format.RLEDictionary, encoding == format.PlainDictionary:
+	case encoding == format.RLEDictionary,
+		encoding == format.PlainDictionary: //nolint:staticcheck // Many files still have this older name.
 		return runsFit(values[1:], int(values[0]), most)
 	case encoding == format.RLE: // These are booleans.
 		runs, _ := cutPrefixed(values)
