@@ -108,7 +108,8 @@ func (c cast) submit() {
 	w := c.world
 	s := jobSpec{
 		rounds: 2 + w.dice.IntN(pick(w, 10, 150, 300)), bucketSize: pick(w, 1, 1, 2), minWorkers: pick(w, 1, 1, 2),
-		validateEvery: pick(w, 0, 7), auditRate: pick(w, 0, 1e-9, 0.1, 0.1, 1), large: w.chance(0.2),
+		validateEvery: pick(w, 0, 7), auditRate: pick(w, 0, 1e-9, 0.1, 0.1, 1),
+		large: w.chance(0.2), middling: w.chance(0.2),
 		taskTime: pick(w, 5*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond, time.Second),
 	}
 	if s.taskTime == time.Second {

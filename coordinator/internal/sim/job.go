@@ -26,6 +26,8 @@ type jobSpec struct {
 	taskTime                              time.Duration
 	// large says that the leader's CPU is too slow for the job's tasks.
 	large bool
+	// middling says that the leader referees the job's tasks, but confirms no conviction on its CPU.
+	middling bool
 	// budgetShare is the part of its quote that the job's owner pays in at first. Zero stands for all of it.
 	budgetShare float64
 	// divergesIn is the round in which the job's loss explodes, or 0 if it never does.
@@ -65,7 +67,7 @@ func (w *world) submit(s jobSpec) *job {
 	j := &job{jobSpec: s, id: fmt.Sprint("job", len(w.jobs)), tariff: pricing.NewTariff(terms, spec)}
 	j.plan = &jobrun.Plan{
 		Job: planned, Key: blob.Sum([]byte(j.id)), Guarded: s.auditRate > 0, MostAwaited: pick(w, 2, 16, 16),
-		CPUTime: s.taskTime, LeaderReferees: !s.large, Small: !s.large && w.chance(0.8),
+		CPUTime: s.taskTime, LeaderReferees: !s.large, Small: !s.large && !s.middling,
 	}
 	quote, err := j.tariff.Quote(planned)
 	if err != nil {
