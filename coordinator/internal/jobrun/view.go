@@ -40,7 +40,9 @@ func (m *Machine) View(rewinds uint32) View {
 	}
 	v.Progress = new(r.progress)
 	tooFarAhead := m.awaitsAudits() || len(r.open) >= maxSegmentRounds
-	if r.round == nil && r.stop == nil && len(m.audits.open) > 0 && tooFarAhead {
+	// A quick job often waits a moment for its audits, which is not worth showing.
+	waits := r.round == nil && r.stop == nil && m.now.Sub(r.readySince) >= segmentTime
+	if waits && len(m.audits.open) > 0 && tooFarAhead {
 		helpers := "verifiers"
 		if slices.ContainsFunc(m.audits.open, (*Task).awaitsReferee) {
 			helpers = "referees"

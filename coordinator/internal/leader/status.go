@@ -62,7 +62,7 @@ func (j *job) lack() string {
 			n.disk>>20, l.disk.Total()>>20)
 	}
 	return fmt.Sprintf("waiting for %d MiB of the leader's --memory, which has %d in all",
-		n.memory>>20, l.Memory.Total()>>20)
+		(n.memory+1<<20-1)>>20, l.Memory.Total()>>20)
 }
 
 // pauseLeft returns how much longer the owner of a job that paused at this time has to top it up.
