@@ -57,9 +57,8 @@ func (w *Weights) Release() {
 }
 
 // shed lets go of the weights that a job's unanswered assignments hold, apart from the current weights and the newest
-// few of the others. Otherwise workers that never answer could fill the leader's disk. If the weights are on disk, a worker
-// that is still being sent them, or is still uploading, is disconnected.
-// The caller holds the fleet's lock.
+// few of the others. Otherwise workers that never answer could fill the leader's disk. If the weights are on disk, a
+// worker that is still being sent them, or is still uploading, is disconnected. The caller holds the fleet's lock.
 func (f *Fleet) shed(j *Job, keep int, current *Weights) {
 	type holder struct {
 		*session

@@ -21,7 +21,8 @@ var plantedBugs = []struct {
 	}, AuditedSeals},
 	{"a task's pay is entered twice after a backup", jobtest.Edit{
 		File: "../jobrun/pay.go", Old: "	worker.Tasks++\n",
-		New: "	worker.Tasks++\n	if t.attempts > 1 && t.verdict == nil && p.audited {\n		p.pay(t, res.Receipt)\n	}\n",
+		New: "	worker.Tasks++\n	if t.attempts > 1 && t.verdict == nil && p.audited {\n" +
+			"		p.pay(t, res.Receipt)\n	}\n",
 	}, PaidOnce},
 	{"a verifier's word convicts a worker", jobtest.Edit{
 		File: "../audit/case.go", Old: "case checked && !c.disputed && c.need == Verified:",

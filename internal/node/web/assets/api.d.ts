@@ -3,7 +3,7 @@
 export interface Account { name: string; admin: boolean; create_time?: string; }
 export interface AddCoordinatorRequest { id: string; addr: string; }
 export interface AddCoordinatorResponse { }
-export interface AddDatasetRequest { name: string; content_hash: string; request_id: string; }
+export interface AddDatasetRequest { name: string; content_hash: string; request_id: string; reading?: DatasetSpec_Reading; }
 export interface AddDatasetResponse { dataset?: Dataset; }
 export interface AddModelRequest { hash: string; name: string; request_id: string; pretrained: boolean; public: boolean; }
 export interface AddModelResponse { model?: Model; }
@@ -43,8 +43,8 @@ export interface CreateInvitationRequest { kind: ("INVITATION_KIND_UNSPECIFIED" 
 export interface CreateInvitationResponse { invitation?: Invitation; secret: string; join: string; }
 export interface CreateTokenRequest { account: string; label: string; lifetime?: string; request_id: string; session: boolean; }
 export interface CreateTokenResponse { token?: Token; secret: string; }
-export interface Dataset { name: string; content_hash: string; train_rows: number; validation_rows: number; test_rows: number; shape: number[]; classes: number; }
-export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; reading?: DatasetSpec_Reading; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; numeric: string[]; spellings?: string; quotes?: boolean; sheet?: string; join?: boolean; unseen_classes?: boolean; partial?: boolean; prompt?: string; completion?: string; text?: string; train_on?: string; chat_template?: boolean; packing?: boolean; inputs: string[]; test?: number; max_rows?: number; label_file?: string; image?: string; }
+export interface Dataset { name: string; content_hash: string; train_rows: number; validation_rows: number; test_rows: number; shape: number[]; classes: number; reading?: DatasetSpec_Reading; }
+export interface DatasetSpec { name?: string; source?: string; hash?: string; normalize?: DatasetSpec_Normalize; standardize?: boolean; flip?: boolean; crop?: number; standardize_labels?: boolean; normalize_labels?: DatasetSpec_Normalize; reading?: DatasetSpec_Reading; label?: string; resize: number[]; validation?: number; context?: number; checksum?: string; format?: string; file?: string; label_kind?: string; channels?: number; channels_last?: boolean; skip_unreadable?: boolean; missing?: string; ignore: string[]; categorical: string[]; delimiter?: string; decimal?: string; header?: boolean; skip_lines?: number; charset?: string; center?: boolean; numeric: string[]; spellings?: string; quotes?: boolean; sheet?: string; join?: boolean; slots_by?: string; unseen_classes?: boolean; partial?: boolean; prompt?: string; completion?: string; text?: string; train_on?: string; chat_template?: boolean; packing?: boolean; inputs: string[]; test?: number; max_rows?: number; label_file?: string; image?: string; }
 export interface DatasetSpec_Normalize { mean: number[]; std: number[]; }
 export interface DatasetSpec_Reading { labels: string[]; delimiter: string; decimal: string; charset: string; fill: boolean; numeric: string[]; }
 export interface DownloadModelRequest { id: string; }
