@@ -1,11 +1,15 @@
 package record
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/assay/assay/internal/data/ingest/table"
 )
@@ -19,7 +23,11 @@ func eachJSON(file string, text io.Reader, start string, visit func(Record) erro
 			`and put prose in rows such as {"text": "..."}`, file, start)
 	}
 	var stopped error
+	keys := new(jsontext.Decoder)
 	err := table.EachObject(text, func(line int, object []byte) error {
+		if err := checkKeys(keys, object); err != nil {
+			return table.LineError{Line: line, Err: err}
+		}
 		fields, err := fieldsOf(object)
 		if err != nil {
 			return table.LineError{Line: line, Err: err}
@@ -31,6 +39,19 @@ func eachJSON(file string, text io.Reader, start string, visit func(Record) erro
 		return fmt.Errorf("%s %w", file, err)
 	}
 	return stopped
+}
+
+// checkKeys returns an error if an object, or any object inside it, has one key twice. Package json would silently keep
+// the last value. The decoder is passed in so that its buffers are reused.
+func checkKeys(decoder *jsontext.Decoder, object []byte) error {
+	// Half of a surrogate pair, as in a text that was cut inside an emoji, is no reason to refuse a row.
+	decoder.Reset(bytes.NewBuffer(object), jsontext.AllowInvalidUTF8(true))
+	_, err := decoder.ReadValue()
+	if at, ok := errors.AsType[*jsontext.SyntacticError](err); ok && errors.Is(err, jsontext.ErrDuplicateName) {
+		return fmt.Errorf("the row has the key %.200q twice; keep one, or rename one",
+			strings.TrimPrefix(string(at.JSONPointer), "/"))
+	}
+	return err
 }
 
 // fieldsOf returns the members of a JSON object, without those that are null.

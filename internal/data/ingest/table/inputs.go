@@ -174,6 +174,12 @@ func match(s *sheet, columns []*column) (view, error) {
 		if !ok {
 			k, ok = s.positions[strings.ToLower(c.name)]
 		}
+		if dot := strings.LastIndexByte(c.name, '.'); !ok && dot > 0 {
+			// A list that cannot be read is not spread over columns, and its fault says more than their absence does.
+			if list, found := s.positions[strings.ToLower(c.name[:dot])]; found && s.unreadableError(list) != nil {
+				return view{}, s.unreadableError(list)
+			}
+		}
 		switch {
 		case c.isLabel && ok:
 		case (!s.headed || nameless) && len(s.columns) == len(columns):

@@ -124,11 +124,15 @@ func fieldsUnder(c *parquet.Column, title string) (fields []*parquetField) {
 // unreadable.
 func (p *parquetField) copyTo(spool *spool, groups []parquet.RowGroup, rows int) error {
 	row, elements, isNull := 0, 0, false
+	var lists nesting
+	depth := max(p.leaf.MaxRepetitionLevel(), 1)
 	endRow := func() {
 		spool.write("\n")
+		lists.closeTo(0)
 		if p.isList && (elements > 1 || !isNull) { // A list that is null or empty is stored as one null.
-			p.seeList("row", row, elements)
+			p.seeNested("row", row, elements, &lists)
 		}
+		lists.reset()
 	}
 	return GuardParquet(func() error {
 		err := eachValue(groups, p.leaf, func(value parquet.Value) bool {
@@ -139,6 +143,9 @@ func (p *parquetField) copyTo(spool *spool, groups []parquet.RowGroup, rows int)
 					endRow()
 				}
 				row, elements = row+1, 0
+			}
+			if p.isList {
+				lists.repeatedValue(value.RepetitionLevel(), depth)
 			}
 			elements, isNull = elements+1, value.IsNull()
 			if !isNull {

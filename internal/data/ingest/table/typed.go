@@ -17,6 +17,7 @@ type field struct {
 	top     string // the name of the file's own column that holds the field
 	length  int    // the number of elements if the field is a list, and otherwise 0
 	firstAt int    // the first row in which the list had that length
+	shape   []int  // the list's length at each depth
 }
 
 // elementSeparator joins the elements of a list in one cell. Normalised text has no control characters.
