@@ -1,10 +1,12 @@
 package ingest
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
+	"math"
+	"slices"
 	"strings"
-	"testing"
 
 	"github.com/assay/assay/internal/testkit/idxtest"
 )
@@ -47,24 +49,19 @@ func numberedNames(pattern string, n int) (names string) {
 	return names
 }
 
-// follow checks that each source is refused with the given advice, and is read once that advice has been followed.
-func follow(t *testing.T, refusals []refusal) {
+// followAll checks that each source is refused with the given advice, and is read once that advice has been followed.
+func (l *adviceLog) followAll(refusals []refusal) {
 	for _, c := range refusals {
-		_, refusedWith := try(t, idxtest.Folder(t, c.content), c.options)
+		refusedWith := l.source(idxtest.Folder(l.T, c.content), c.options)
 		for _, r := range c.remedies {
-			if refusedWith == nil || !strings.Contains(refusedWith.Error(), r.advice) {
-				t.Errorf("got %v, want the advice %q", refusedWith, r.advice)
-			}
 			changed := merged(c.content, r.change)
 			maps.DeleteFunc(changed, func(_ string, content []byte) bool { return content == nil })
-			if _, err := try(t, idxtest.Folder(t, changed), r.options); err != nil {
-				t.Errorf("after following %q: %v", r.advice, err)
-			}
+			l.follow(refusedWith, r.advice, l.source(idxtest.Folder(l.T, changed), r.options))
 		}
 	}
 }
 
-func TestAdviceOnFoldersOfImagesWorks(t *testing.T) {
+func (l *adviceLog) followOnFoldersOfImages() {
 	const labels = "file_name,label\nx.png,a\ny.png,b\n"
 	pair, split := dots("a/1 b/1"), dots("train/a/1 train/b/1")
 	six := func(pattern string, content []byte) files {
@@ -75,7 +72,7 @@ func TestAdviceOnFoldersOfImagesWorks(t *testing.T) {
 		return all
 	}
 	large, cut := pngOf(pattern(1200, 1200, 0)), dot(1)[:len(dot(1))-20]
-	follow(t, []refusal{
+	l.followAll([]refusal{
 		{dots("x y"), "", []remedy{
 			{"a folder for each class", "", merged(removing("x.png y.png"), pair)},
 			{"labels.csv with the columns file_name and label", "", dots("", "labels.csv", labels)},
@@ -130,21 +127,26 @@ func TestAdviceOnFoldersOfImagesWorks(t *testing.T) {
 		{files{"a/1.png": large, "b/1.png": large}, "", []remedy{
 			{"set resize to a smaller", "resize: [224, 224]", nil},
 		}},
-		{pair, `label: "y"`, []remedy{{"remove it", "", nil}}},
+		{pair, `label: "y"`, []remedy{
+			{"remove it", "", nil},
+			{"set label_file to a file", `label: "y" label_file: "l.csv"`, dots("", "l.csv", "file,y\na/1,p\nb/1,q\n")},
+		}},
 		{pair, `label_kind: "real"`, []remedy{{"remove it", "", nil}}},
 	})
 }
 
-func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
+func (l *adviceLog) followOnFilesOfLabels() {
 	text := func(rows string) files { return dots("", "labels.csv", rows) }
 	with := func(rows string) files { return merged(dots("i/x i/y i/z"), text(rows)) }
 	good := text("file,label\nx.png,a\ny.png,b\nz.png,a\n")
+	const splits = "file,label,split\nx.png,a,train\ny.png,b,train\n"
+	long := splits + strings.Repeat("y.png,b,train\n", 2000) // The first rows tell which column holds the splits.
 	many := func(label string) files {
 		return merged(dots(numberedNames("i%d", 24)), text(column("id,label,kind", 24, func(i int) string {
 			return fmt.Sprintf("i%d,"+label+",%d", i, 7*i, i%2)
 		})))
 	}
-	follow(t, []refusal{
+	l.followAll([]refusal{
 		{with("file,age,kind\nx.png,1,a\ny.png,2,b\n"), "", []remedy{
 			{"set label to one of age, kind", `label: "kind"`, nil},
 		}},
@@ -185,6 +187,12 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 		{with("file,label,split\nx.png,a,train\ny.png,b,train\nx.png,a,test\n"), "", []remedy{
 			{"remove a row", "", good},
 		}},
+		{merged(with(splits), dots("", "old.csv", "file,label,split\nx.png,a,test\n")), "", []remedy{
+			{"set label_file to the one file to read", `label_file: "labels.csv"`, nil},
+		}},
+		{with(long + "z.png,a,later\n"), "", []remedy{
+			{"change it to train, val or test", "", text(long + "z.png,a,val\n")},
+		}},
 		{merged(dots("p/x q/y"), text("file,label\nx.png,a\ny.png,b\n")), "", []remedy{
 			{"set label_file to labels.csv", `label_file: "labels.csv"`, nil},
 			{"or to none", `label_file: "none"`, nil},
@@ -208,7 +216,7 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 		}},
 		{merged(with(""), good, dots(numberedNames("i/more%d", 6))), "", []remedy{
 			{"give them rows in labels.csv", "", text("file,label\nx.png,a\n" + numberedNames("more%d.png,b\n", 6))},
-			{"set partial", "partial: true", nil},
+			{"move them away", "", removing(numberedNames("i/more%d.png", 6))}, {"set partial", "partial: true", nil},
 		}},
 		{merged(dots(numberedNames("i/t%d", 5)), with("file,label\nx.png,0\ny.png,1\n"),
 			dots("", "test.csv", "file,label\n"+numberedNames("t%d.png,0\n", 5))), "", []remedy{
@@ -219,14 +227,14 @@ func TestAdviceOnFilesOfLabelsWorks(t *testing.T) {
 	})
 }
 
-func TestAdviceOnParquetImagesWorks(t *testing.T) {
+func (l *adviceLog) followOnParquetImages() {
 	type wide struct {
 		Left, Right  []byte
 		Fine, Coarse int32
 	}
 	shard := hubShard(`["a", "b"]`, 1, 0, 1)
 	twice := files{"a.parquet": shardOf("", wide{dot(1), dot(2), 0, 1}, wide{dot(3), dot(4), 1, 0})}
-	follow(t, []refusal{
+	l.followAll([]refusal{
 		{twice, `label: "fine"`, []remedy{{"set image to one of Left, Right", `image: "Right" label: "fine"`, nil}}},
 		{twice, `image: "Left"`, []remedy{{"set label to one of Fine, Coarse", `image: "Left" label: "Coarse"`, nil}}},
 		{files{"a.parquet": shard}, `format: "text"`, []remedy{{"remove format", "", nil}}},
@@ -257,15 +265,49 @@ func TestAdviceOnParquetImagesWorks(t *testing.T) {
 	})
 }
 
-func TestAdviceOnArraysWorks(t *testing.T) {
+func (l *adviceLog) followOnArrays() {
 	x, y := array("<f4", []float32{1, 2}, 2), array("|i1", []int8{0, 1}, 2)
 	good := files{"x_train.npy": x, "y_train.npy": y}
 	with := func(name string, content []byte) files { return merged(good, files{name + ".npy": content}) }
-	follow(t, []refusal{
+	asCSV, six := merged(removing("x_train.npy y_train.npy"), dots("", "t.csv", tidyTable)), files{}
+	for name := range strings.FieldsSeq(numberedNames("part%d.npy", 6)) {
+		six[name] = x
+	}
+	l.followAll([]refusal{
 		{files{"arr_0.npy": x, "arr_1.npy": y}, "", []remedy{
 			{"np.savez(file, x_train=x, y_train=y)", "", merged(removing("arr_0.npy arr_1.npy"), good)},
 		}},
 		{with("train_x", x), "", []remedy{{"keep one", "", removing("train_x.npy")}}},
+		{with("train_x", x), `inputs: "x"`, []remedy{{"keep one", `inputs: "x"`, removing("train_x.npy")}}},
+		{good, `inputs: ["x", "x"]`, []remedy{{"list each array only once", `inputs: "x"`, nil}}},
+		{merged(good, six), "", []remedy{
+			{"join them into x_train and y_train", "", merged(removing(numberedNames("part%d.npy", 6)), files{
+				"x_train.npy": array("<f4", make([]float32, 14), 14),
+				"y_train.npy": array("|i1", bytes.Repeat([]byte{0, 1}, 7), 14),
+			})},
+			{"remove them", "", removing(numberedNames("part%d.npy", 6))}, {"set partial", "partial: true", nil},
+		}},
+		{with("x_train", array("|S1", []byte("ab"), 2)), "", []remedy{{"save a table as CSV", "", asCSV}}},
+		{with("x_train", bytes.Replace(x, []byte("'<f4'"), []byte("[(1)]"), 1)), "", []remedy{
+			{"save plain arrays", "", good}, {"a CSV file", "", asCSV},
+		}},
+		{with("y_train", npyHeader("|O", "False", 2)), "", []remedy{
+			{"astype(np.float32)", "", files{"y_train.npy": x}},
+			{"astype(str) for labels", "", files{"y_train.npy": array("<U1", []rune("ab"), 2)}},
+		}},
+		{with("x_train", x[:20]), "", []remedy{{"save or download it again", "", good}}},
+		{with("x_train", npyHeader("<f4", "True", 2, 2)), "", []remedy{
+			{"save or download it again", "", files{
+				"x_train.npy": append(npyHeader("<f4", "True", 2, 2), make([]byte, 16)...),
+			}},
+		}},
+		{files{
+			"x_train.npy": array("<f4", []float32{1, 2, float32(math.NaN())}, 3),
+			"y_train.npy": array("|i1", []int8{0, 1, 1}, 3),
+		}, "", []remedy{
+			{"replace it", "", files{"x_train.npy": array("<f4", []float32{1, 2, 3}, 3)}}, {"drop the row", "", good},
+		}},
+		{merged(good, files{"x_test.npy": x, "y_test.npy": y}), "test: 0.5", []remedy{{"remove it", "", nil}}},
 		{with("x_val", x), "", []remedy{
 			{"needs both x_validation and y_validation", "", files{"y_validation.npy": y}},
 		}},
@@ -308,22 +350,45 @@ func TestAdviceOnArraysWorks(t *testing.T) {
 	})
 }
 
-func TestAdviceOnIDXCIFARAndTextWorks(t *testing.T) {
+func (l *adviceLog) followOnIDXCIFARAndText() {
 	images, labels := fifty()
 	idx := files{"a/train-images": images, "a/train-labels": labels}
 	batch := make([]byte, 2+cifarPixels)
 	cifar := files{"train.bin": batch, "test.bin": batch}
+	notANumber := idxtest.Encode(append(make([]float32, 49), float32(math.NaN())), 50)
+	names := dots("", "fine_label_names.txt", numberedNames("class%d", 100))
 	prose := strings.Repeat("It was 1 of those days, and yet, somehow, not.\nNobody came.\n", 9)
 	wide := strings.Join(strings.Split(prose, ""), "\x00") + "\x00"
-	follow(t, []refusal{
+	l.followAll([]refusal{
 		{merged(idx, files{"b/train-images": images}), "", []remedy{
 			{"keep one dataset", "", removing("b/train-images")}, {"set file to the folder of one", `file: "a"`, nil},
 		}},
 		{idx, `file: "train-images"`, []remedy{{"name the folder that holds them", `file: "a"`, nil}}},
 		{merged(idx, files{"a/train-images": images[:30]}), "", []remedy{{"download it again", "", idx}}},
 		{files{"a/train-images": labels, "a/train-labels": images}, "", []remedy{{"swapped", "", idx}}},
-		{idx, `label: "y"`, []remedy{{"remove it", "", nil}}},
+		{merged(idx, files{"a/train-images": images[:10]}), "", []remedy{{"download it again", "", idx}}},
+		{merged(idx, files{"a/train-images": notANumber}), "", []remedy{
+			{"replace it", "", files{"a/train-images": idxtest.Encode(make([]float32, 50), 50)}},
+			{"drop the row", "", files{
+				"a/train-images": idxtest.Encode(make([]float32, 49), 49),
+				"a/train-labels": idxtest.Encode(labels[8:57], 49),
+			}},
+		}},
+		{merged(idx, dots("", "t.csv", tidyTable)), `label: "y" partial: true`, []remedy{
+			{"remove it", "partial: true", nil},
+			{"set format if the source is something else", `label: "y" format: "table" file: "t.csv"`, nil},
+		}},
 		{idx, `checksum: "` + strings.Repeat("0", 64) + `"`, []remedy{{"remove it", "", nil}}},
+		{files{"data_batch_1.bin": batch[1:]}, `partial: true label: "fine"`, []remedy{
+			{"remove it", "partial: true", nil},
+		}},
+		{merged(cifar, files{"train.bin": batch[9:]}), "", []remedy{{"download it again", "", cifar}}},
+		{merged(cifar, files{"train.bin": slices.Concat([]byte{0, 200}, batch[2:])}), "", []remedy{
+			{"download it again", "", cifar},
+		}},
+		{merged(cifar, dots("", "fine_label_names.txt", wide)), "", []remedy{
+			{"save it as UTF-8", "", names}, {"remove it", "", removing("fine_label_names.txt")},
+		}},
 		{files{"train.bin": batch}, "", []remedy{
 			{"download it again", "", cifar}, {"set partial", "partial: true", nil},
 		}},
@@ -331,7 +396,7 @@ func TestAdviceOnIDXCIFARAndTextWorks(t *testing.T) {
 			{"set file to the folder to read", `file: "old"`, nil},
 		}},
 		{merged(cifar, dots("", "fine_label_names.txt", "a b")), "", []remedy{
-			{"or remove it", "", removing("fine_label_names.txt")},
+			{"download it again", "", names}, {"or remove it", "", removing("fine_label_names.txt")},
 		}},
 		{files{"batches.meta": {0x80, 2}, "data_batch_1": {0x80, 2}}, "", []remedy{
 			{"download the binary version", "", cifar},

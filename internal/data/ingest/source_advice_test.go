@@ -19,14 +19,14 @@ import (
 // An adviceLog follows the advice in errors, and keeps the errors whose advice it has followed.
 type adviceLog struct {
 	*testing.T
-	said string
+	followed []followedAdvice
 }
 
 // follow checks that an error gives some advice, and that each way of following it has ended without an error.
 func (l *adviceLog) follow(refusal error, advice string, followed ...error) {
 	l.Helper()
 	says(l.T, fmt.Sprint(refusal), advice)
-	l.said += fmt.Sprintln(refusal)
+	l.followed = append(l.followed, followedAdvice{fmt.Sprint(refusal), advice})
 	for _, err := range followed {
 		if err != nil {
 			l.Errorf("after following %q: %v", advice, err)
@@ -77,12 +77,16 @@ func (l *adviceLog) followOnParts() {
 func (l *adviceLog) followOnRecords() {
 	csv := func(content string) error { return l.records("r.csv", content, "") }
 	l.follow(csv("a,b\n5\" disk,1\n"), "put the whole cell in quotes", csv("a,b\n\"5\"\" disk\",1\n"))
+	l.follow(l.records("r.jsonl", `{"a": 1, "a": 2}`, ""), "keep one, or rename one",
+		l.records("r.jsonl", `{"a": 1}`, ""), l.records("r.jsonl", `{"a": 1, "b": 2}`, ""))
+	l.follow(l.records("r.csv", tidyTable, "test: 0.5"), "remove it", csv(tidyTable))
 	l.follow(csv("a,a\n1,2\n"), "rename one", csv("a,b\n1,2\n"))
 	l.follow(csv("a,b\nx,y,1\n"), "put quotes around a cell", csv("a,b\n\"x,y\",1\n"))
 	l.follow(csv("Chats\na,b\n1,2\n"), "set skip_lines", l.records("r.csv", "Chats\na,b\n1,2\n", "skip_lines: 1"))
 	l.follow(csv("a\ncaf\xe9\n"), "save the file as UTF-8, or set charset",
 		csv("a\ncafé\n"), l.records("r.csv", "a\ncaf\xe9\n", `charset: "windows-1252"`))
-	l.follow(l.records("r.tsv", "a\tb\n\"x\t1\ny\"\t2\n", ""), "could each be a row",
+	l.follow(l.records("r.tsv", "a\tb\n\"x\t1\ny\"\t2\n", ""),
+		"double each quote inside it if the quote is text, or save the rows as JSON Lines",
 		l.records("r.tsv", "a\tb\n\"\"\"x\"\t1\n\"y\"\"\"\t2\n", ""),
 		l.records("r.jsonl", `{"a": "x\t1\ny", "b": 2}`, ""))
 	l.follow(l.records("r.txt", "Once upon a time", ""), "put prose in rows",
@@ -129,6 +133,7 @@ func (l *adviceLog) followOnResemblances() {
 	const lists = "[[1, 0],\n[2, 1]]"
 	l.follow(l.source(file(l.T, "t.txt", lists), "context: 4"), "set format to text",
 		l.file(lists, `format: "text" context: 4`))
+	l.follow(l.file(lists, ""), "read chats with a pretrained model", l.records("data", tidyRows, ""))
 	l.follow(l.file(lists, ""), "each row", l.file(tidyRows, ""))
 	l.follow(l.file(tidyRows, "context: 4"), "JSON; set format to text, or read chats with a pretrained model",
 		l.file(tidyRows, `format: "text" context: 4`), l.records("data", tidyRows, "context: 4"))
@@ -195,24 +200,4 @@ func (l *adviceLog) followOnFolders() {
 	refusal := l.source(rows, "")
 	l.Setenv("TMPDIR", room)
 	l.follow(refusal, "set TMPDIR", l.source(rows, ""))
-}
-
-func TestEveryPieceOfAdviceOnSourcesWorks(t *testing.T) {
-	l := &adviceLog{T: t}
-	l.followOnParts()
-	l.followOnRecords()
-	l.followOnResemblances()
-	l.followOnArchives()
-	l.followOnFolders()
-	// Advice follows a semicolon, so each such text of these files must have been in one of the errors above.
-	for _, path := range slices.Concat(strings.Fields("parts.go table_inputs.go resemblance.go"),
-		must(filepath.Glob("record/*.go")), must(filepath.Glob("unpack/*.go"))) {
-		stringsIn(path, func(_, text string) {
-			_, advice, _ := strings.Cut(text, "; ")
-			advice, _, _ = strings.Cut(advice, "%")
-			if !strings.HasSuffix(path, "_test.go") && !strings.Contains(l.said, advice) {
-				t.Errorf("nothing follows the advice %q of %s", advice, path)
-			}
-		})
-	}
 }

@@ -36,6 +36,8 @@ type adviceCase struct {
 	// trainedOn is empty unless the source is read for a model. It is then the table that the model is trained on,
 	// and the options apply to that table.
 	trainedOn string
+	// isScored says that the source has labels, on which that model is scored.
+	isScored bool
 	// cures holds a cure for each piece of advice that the case gets, by the name of its constant in table/advice.go.
 	cures map[string]cure
 }
@@ -57,7 +59,11 @@ func (c adviceCase) run(t *testing.T, with cure) (said string, ok bool) {
 		}
 	}
 	options := cmp.Or(with.instead, c.options) + " " + with.options
-	if c.trainedOn != "" {
+	if c.isScored {
+		model := &read(t, file(t, "t.csv", c.trainedOn), options).Layout
+		_, err := ReadLabelled(t.Context(), Config{Spec: from(folderOfTexts(t, source)), Put: Discard}, model, nil)
+		return fmt.Sprint(err), err == nil
+	} else if c.trainedOn != "" {
 		_, err := predictWith(t, texts{"t.csv": c.trainedOn}, options, source)
 		return fmt.Sprint(err), err == nil
 	}
@@ -148,6 +154,11 @@ func adviceOnRows() []adviceCase {
 		{file: "a,b,y\n,1,p\n,2,q\n3,,q\n", options: `missing: "drop"`, cures: cures{
 			"ignoreColumn": option(`ignore: "a"`), "fillInstead": {instead: `missing: "fill"`},
 		}},
+		{
+			file:    "site,x,y\n" + partyRows(0, 20, "a,") + partyRows(1, 20, "b,") + ",1,2.5\n",
+			options: `slots_by: "site"`,
+			cures:   cures{"giveAParty": edit("\n,", "\nb,")},
+		},
 		{file: "a,y\nu,1.5\nu,2\nTotal,3.5\n", cures: cures{
 			"removeSummary": edit("Total,3.5\n", ""), "categoricalColumn": option(`categorical: "a"`),
 		}},
@@ -244,6 +255,9 @@ func adviceOnInputs() []adviceCase {
 	const three = "a,b,y\n1,u,p\n2,v,q\n"
 	return []adviceCase{
 		{trainedOn: three, file: "1,u,7\n2,u,8\n", cures: cures{"addHeader": edit("1,u", "a,b,c\n1,u")}},
+		{trainedOn: three, isScored: true, file: three + "3,u,r\n", cures: cures{
+			"spellAsModel": edit(",r", ",p"), "leaveOutClass": {file: three},
+		}},
 		{trainedOn: three, file: "a,c\n1,u\n", cures: cures{"addColumn": {file: "a,c,b\n1,u,v\n"}}},
 		{trainedOn: three, file: "a,b\n1,w\n", cures: cures{
 			"giveAValue": edit("w", "v"), "trainWithFill": option(`missing: "fill"`),

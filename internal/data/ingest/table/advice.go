@@ -37,6 +37,7 @@ const (
 	removeSummary  advice = "remove the row"
 	removeUnits    advice = "remove the row if it holds units or a second header"
 	mendLine       advice = "mend the line, with quotes around any cell that holds the delimiter"
+	giveAParty     advice = "give every row its party"
 	closeQuote     advice = "close the quote"
 	quotesAreText  advice = "set quotes to false if quotes are part of the text"
 	quotesEnclose  advice = "set quotes to true if the cell has several lines"
@@ -84,6 +85,8 @@ const (
 	addHeader       advice = "add a header, so that the columns can be matched by name"
 	giveAValue      advice = "give the cell a value that the model knows"
 	trainWithFill   advice = "train with missing set to fill"
+	spellAsModel    advice = "spell it as training did"
+	leaveOutClass   advice = "leave out its rows"
 	addColumn       advice = "add that column"
 	sameListLengths advice = "give it lists as long as those in training"
 )

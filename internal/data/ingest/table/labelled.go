@@ -122,6 +122,6 @@ func (r *inputReader) label(c *column, p place, cell string) (float32, error) {
 
 // UnknownClass returns the error for a row to be scored whose class is not among those of the model.
 func UnknownClass(name string, classes []string) error {
-	return fmt.Errorf("the model has no class %.40q%s, and knows %s; spell it as training did, or leave out its rows",
-		name, NearClass(name, classes), List(classes))
+	return advise(fmt.Errorf("the model has no class %.40q%s, and knows %s",
+		name, NearClass(name, classes), List(classes)), spellAsModel, leaveOutClass)
 }

@@ -61,7 +61,7 @@ func (t *Table) EachWithParty(visit func(party string, row []float32) error) err
 		} else if party := cells[len(t.columns)]; party != "" {
 			return visit(party, row)
 		}
-		return fmt.Errorf("%s: %s has no value in the column %.80q, which slots_by names; give every row its party",
-			p.file, p, t.config.Spec.GetSlotsBy())
+		return advise(fmt.Errorf("%s: %s has no value in the column %.80q, which slots_by names",
+			p.file, p, t.config.Spec.GetSlotsBy()), giveAParty)
 	})
 }
