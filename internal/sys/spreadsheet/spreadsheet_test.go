@@ -7,9 +7,11 @@ import (
 )
 
 func TestFormulasBecomeTextAndNumbersStay(t *testing.T) {
+	const indented = " "
 	for cell, want := range map[string]string{
-		"=1+1": "'=1+1", "@SUM(A1)": "'@SUM(A1)", "-2+3": "'-2+3", "a;=b": "a;'=b", "＝1": "'＝1", " +x": "' +x",
-		"-1.5e-07": "-1.5e-07", "-1": "-1", ">50K": ">50K", "a-b": "a-b", "-1\n=2": "\"'-1\n'=2\"",
+		"=1+1": "'=1+1", "@SUM(A1)": "'@SUM(A1)", "-2+3": "'-2+3", "a;=b": "a;'=b", "＝1": "'＝1",
+		indented + "+x": "' +x",
+		"-1.5e-07":      "-1.5e-07", "-1": "-1", ">50K": ">50K", "a-b": "a-b", "-1\n=2": "\"'-1\n'=2\"",
 	} {
 		var out strings.Builder
 		w := NewWriter(&out)
