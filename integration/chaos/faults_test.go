@@ -137,7 +137,8 @@ func damage(c *cluster, p *process, chance *rand.Rand) func() {
 // emptyDirectory has a coordinator lose its disk, and start again on an empty one.
 func emptyDirectory(c *cluster, p *process, _ *rand.Rand) func() {
 	p.kill()
-	if err := os.RemoveAll(p.dir); err != nil {
+	// The directory is made again here, since the next fault may strike before the coordinator has done that.
+	if err := errors.Join(os.RemoveAll(p.dir), os.Mkdir(p.dir, 0o700)); err != nil {
 		c.t.Error(err)
 	}
 	p.start()
