@@ -297,6 +297,19 @@ func TestOfTwoConnectionsWithOneKeyTheNewerWins(t *testing.T) {
 	newer.firstResult(c.submit(small(t, "")))
 }
 
+func TestALateHelloOnAnOlderStreamDoesNotReplaceTheNewer(t *testing.T) {
+	c := newSecuredCluster(t, 1)
+	k := c.newKey().registered()
+	var newer *rawPeer
+	older := k.work(func(*assayv1.WorkRequest_Hello) {
+		newer = k.work(unspoiled)
+		_, err := newer.Recv()
+		jobtest.Check(t, err)
+	})
+	wantStatus(t, older.ending(), codes.AlreadyExists, "this key has connected from another process")
+	newer.firstResult(c.submit(small(t, "")))
+}
+
 func TestPlaintextStaysOnLoopback(t *testing.T) {
 	for _, config := range []Config{
 		{Listen: "0.0.0.0:0"},

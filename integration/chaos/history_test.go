@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	mathrand "math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -203,7 +204,35 @@ func (h *history) look(ctx context.Context, conn *grpc.ClientConn) {
 }
 
 func (h *history) check() {
-	if result := porcupine.CheckOperationsTimeout(booksModel, h.events, 2*time.Minute); result != porcupine.Ok {
-		h.violated(linearizable, "of %d calls, Porcupine says: %s", len(h.events), result)
+	result, info := porcupine.CheckOperationsVerbose(booksModel, h.events, 2*time.Minute)
+	if result != porcupine.Ok {
+		h.violated(linearizable, "of %d calls, Porcupine says: %s%s", len(h.events), result, h.whereItFails(info))
 	}
+}
+
+// whereItFails lists the last calls of the longest history that can be explained, and the first calls that it lacks.
+func (h *history) whereItFails(info porcupine.LinearizationInfo) string {
+	const shown = 8
+	var longest, lacking []int
+	for _, partial := range slices.Concat(info.PartialLinearizations()...) {
+		if len(partial) > len(longest) {
+			longest = partial
+		}
+	}
+	for i := range h.events {
+		if len(lacking) < shown && !slices.Contains(longest, i) {
+			lacking = append(lacking, i)
+		}
+	}
+	var text strings.Builder
+	list := func(label string, calls []int) {
+		clock := func(offset int64) string { return h.began.Add(time.Duration(offset)).Format("15:04:05.000") }
+		for _, i := range calls {
+			e := h.events[i]
+			fmt.Fprintf(&text, "\n%s, %s to %s: %+v", label, clock(e.Call), clock(e.Return), e.Input)
+		}
+	}
+	list("explained", longest[max(0, len(longest)-shown):])
+	list("not explained", lacking)
+	return text.String()
 }

@@ -152,6 +152,8 @@ func (r *router) call(
 		// What a deposed leader has read may be stale, and that includes an answer of "not found".
 		if deposed := r.node.VerifyLeader(); deposed != nil {
 			return deposed
+		} else if leaderOf(ctx).Term.Err() != nil {
+			return errLeaderChanged // this node leads again, but another may have led while it read
 		}
 		return err
 	}

@@ -45,7 +45,10 @@ func (f *Fleet) admit(s *session) error {
 	if err := cmp.Or(f.checkBanned(s), f.roomFor(s)); err != nil {
 		return err
 	}
-	if old := f.sessions[s.id]; old != nil {
+	if old := f.sessions[s.id]; old != nil && old.opened > s.opened {
+		// A slow link delivered the hello of a stream that the peer has since given up for a new one.
+		return errReplaced
+	} else if old != nil {
 		f.remove(old, errReplaced)
 	}
 	f.sessions[s.id], s.referee = s, s.record.GetReferee() && s.role == assayv1.Role_ROLE_VERIFIER

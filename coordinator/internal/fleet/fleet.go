@@ -132,7 +132,7 @@ type Fleet struct {
 	sessions map[string]*session
 	jobs     []*Job          // the open jobs, the oldest first
 	convicts map[string]bool // the ids of convicted peers whose bans may not be committed yet
-	numbers  uint64          // the last number given to an assignment, a request or a parcel
+	numbers  uint64          // the last number given to a session, an assignment, a request or a parcel
 }
 
 // New returns a fleet that lasts until the context term ends. The caller must call Run.

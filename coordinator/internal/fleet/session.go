@@ -45,6 +45,7 @@ type session struct {
 	stream Stream
 	ctx    context.Context
 	end    context.CancelCauseFunc
+	opened uint64 // orders the sessions by when their streams were opened
 
 	id       string
 	key      identity.PublicKey
@@ -157,6 +158,8 @@ func (f *Fleet) Serve(stream Stream, key identity.PublicKey, subnet string) erro
 	// A stream's Send and Recv unblock only when this handler returns, so they run on other goroutines.
 	f.change(func() {
 		if f.term.Err() == nil {
+			f.numbers++
+			s.opened = f.numbers
 			f.streams.Go(func() { s.end(s.run()) })
 		}
 	})

@@ -81,6 +81,8 @@ type Node struct {
 	broken      func(error)
 	log         *slog.Logger
 
+	confirmations confirmations
+
 	// lifetime ends when the node is closed, which stops the goroutines that background counts.
 	lifetime   context.Context
 	background sync.WaitGroup
@@ -216,9 +218,6 @@ func (n *Node) Close() (err error) {
 
 // Leads reports whether this node believes that it is the leader.
 func (n *Node) Leads() bool { return n.raft.State() == raft.Leader }
-
-// VerifyLeader confirms with a majority that this node still leads, and so that the state it has just read was current.
-func (n *Node) VerifyLeader() error { return committed(n.raft.VerifyLeader()) }
 
 // committed waits for a Raft operation to finish, and reports any failure as raftgroup.ErrNotLeader.
 func committed(f raft.Future) error {
