@@ -19,8 +19,6 @@ import (
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
-const markup = "<script>window.hacked=1</script>"
-
 // The browser talks to a follower of a cluster that needs tokens, and the leader is killed while the job runs.
 func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b, dir := newBrowser(t), t.TempDir()
@@ -159,13 +157,6 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.sees("Idle until a job is submitted")
 	b.sees("Earnings by day")
 	b.look("own-page")
-}
-
-// choose selects an option in the drop-down list with the given name.
-func (b *browser) choose(name, value string) {
-	b.t.Helper()
-	b.until(`(e => (e.value = %q, e.dispatchEvent(new Event("input", {bubbles: true}))))(document.getElementById(%q))`,
-		value, name)
 }
 
 // tableJob uploads a table, trains on it in a job whose name is HTML markup, and asks the model about one row.

@@ -46,6 +46,7 @@ func TestMain(m *testing.M) {
 	} else {
 		code = m.Run()
 	}
+	stopShared()
 	monerotest.Stop()
 	_ = os.RemoveAll(dir)
 	os.Exit(code)

@@ -79,7 +79,7 @@ export function grid(job, { rounds, workers, names }, incidents) {
   return [
     h(
       "div",
-      "scroll",
+      { class: "scroll", tabindex: 0 },
       svg(
         "svg",
         {

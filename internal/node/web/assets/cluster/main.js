@@ -1,6 +1,7 @@
 // This is the dashboard's entry point. It signs the visitor in, and shows the page that the URL's fragment names.
 
 /** @import { Page, Session } from "./widgets.js" */
+import { showFailure } from "../kit/actions.js";
 import { ApiError, fetchJSON, messageOf, poll } from "../kit/api.js";
 import { h, pageElement } from "../kit/dom.js";
 import { brand, field, footnote, form, notice, themeButton } from "../kit/parts.js";
@@ -90,6 +91,8 @@ async function showPage() {
   const root = h("div", "stack");
   const [pattern, tab, page] = routes.find(([pattern]) => pattern.test(path)) ?? [];
   showHeader(tab);
+  showFailure();
+  pageElement("#trouble").textContent = "";
   pageElement("main").replaceChildren(session.account ? root : signInCard());
   (document.getElementById("token") ?? pageElement("main")).focus({ preventScroll: true });
   scrollTo(0, 0);

@@ -29,6 +29,13 @@ export function fieldError(field, description) {
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 /**
+ * Reports whether an error may pass by itself. A request that failed in this way may still have been carried out.
+ * @param {unknown} error
+ */
+export const isTransient = (error) =>
+  error instanceof ApiError && ["unavailable", "deadline_exceeded", "cancelled"].includes(error.code);
+
+/**
  * Returns the field that an error is about and what is wrong with it, or undefined if the error is about no field.
  * @param {unknown} error
  */
@@ -86,15 +93,16 @@ export const requestId = () => crypto.getRandomValues(new Uint32Array(4)).join("
  * @param {() => Promise<unknown>} refresh
  */
 export async function poll(signal, millis, refresh) {
-  const transientCodes = ["unavailable", "resource_exhausted", "deadline_exceeded"];
   for (let first = true; !signal.aborted; first = false) {
     try {
       const more = first || !document.hidden ? await refresh() : true;
       pageElement("#trouble").textContent = "";
       if (more === false) return;
     } catch (error) {
-      if (!(error instanceof ApiError) || !transientCodes.includes(error.code)) throw error;
-      pageElement("#trouble").textContent = `Not up to date, and trying again: ${error.message}.`;
+      const isRateLimit = error instanceof ApiError && error.code === "resource_exhausted";
+      if (!isTransient(error) && !isRateLimit) throw error;
+      if (!signal.aborted)
+        pageElement("#trouble").textContent = `Not up to date, and trying again: ${messageOf(error)}.`;
     }
     await new Promise((resolve) => setTimeout(resolve, millis));
   }

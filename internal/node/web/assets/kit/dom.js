@@ -74,13 +74,14 @@ export function show(parent, ...children) {
 }
 
 /**
- * Updates the element old in place to match next. A details element that the visitor has opened stays open.
+ * Updates the element old in place to match next. An opened details element stays open, and a busy button stays busy.
  * @param {Element} old
  * @param {Element} next
  */
 function updateElement(old, next) {
   for (const name of old.getAttributeNames()) {
-    if (!next.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+    if (!next.hasAttribute(name) && name !== "open" && !(name === "aria-busy" && old instanceof HTMLButtonElement))
+      old.removeAttribute(name);
   }
   for (const { name, value } of next.attributes) {
     if (old.getAttribute(name) === value) continue;

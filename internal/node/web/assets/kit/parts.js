@@ -85,7 +85,7 @@ export function table(rows, emptyText, ...columns) {
       shown.map(([, cell, classes = ""]) => h("td", classes, cell(row))),
     ),
   );
-  return h("div", "scroll", h("table", "", h("thead", "", head), h("tbody", "", body)));
+  return h("div", { class: "scroll", tabindex: 0 }, h("table", "", h("thead", "", head), h("tbody", "", body)));
 }
 
 /**
