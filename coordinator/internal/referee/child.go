@@ -59,12 +59,13 @@ type server struct {
 	reports *gob.Encoder
 	asking  sync.Mutex
 
-	machine  training.Machine
-	job      *jobspec.Brief
-	executor *training.Executor
-	onCPU    bool // whether the executor is on the CPU
-	weights  []float32
-	update   training.Update
+	machine     training.Machine
+	job         *jobspec.Brief
+	executor    *training.Executor
+	onCPU       bool // whether the executor is on the CPU
+	weights     []float32
+	weightsHash blob.Hash
+	update      training.Update
 	// gpuFailure is why the child is not on its GPU, until the parent has been told.
 	gpuFailure string
 }
@@ -138,8 +139,11 @@ func (s *server) answer(o order) (r report) {
 
 // compute computes an order's task into s.update, and falls back on the CPU if the GPU fails.
 func (s *server) compute(o order) (err error) {
-	if o.WeightsLength > 0 && training.Hash(s.weights) != o.Weights {
-		return fmt.Errorf("the weights %s arrived damaged", o.Weights)
+	if o.WeightsLength > 0 {
+		s.weightsHash = training.Hash(s.weights)
+		if s.weightsHash != o.Weights {
+			return fmt.Errorf("the weights %s arrived damaged", o.Weights)
+		}
 	}
 	if o.JobID != "" {
 		s.job, err = jobspec.Open(o.JobID, o.Spec, s.fetch)
@@ -148,7 +152,7 @@ func (s *server) compute(o order) (err error) {
 		}
 		s.use(s.machine)
 	}
-	s.update, err = s.executor.Run(s.weights, o.Task, s.update)
+	s.update, err = s.executor.RunNamed(s.weightsHash, s.weights, o.Task, s.update)
 	if err != nil && !s.onCPU {
 		s.gpuFailure = err.Error()
 		s.use(s.machine.Fallback())

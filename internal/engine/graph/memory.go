@@ -48,7 +48,7 @@ func (l *lowering) finish() {
 		}
 	}
 	var (
-		memory arena
+		memory Allocator
 		work   float64
 	)
 	for i := range steps {
@@ -58,10 +58,10 @@ func (l *lowering) finish() {
 	if work >= 1<<62 {
 		l.err = errors.New("the graph takes over 2^62 operations")
 	}
-	l.plan.ArenaSize, l.plan.Operations = memory.peak, uint64(work)
+	l.plan.ArenaSize, l.plan.Operations = memory.Peak, uint64(work)
 }
 
-func (l *lowering) place(i int, memory *arena) {
+func (l *lowering) place(i int, memory *Allocator) {
 	s := &l.plan.Steps[i]
 	spent := make([][]Place, len(s.Out))
 	if g := l.groups[i]; g != nil {
@@ -78,7 +78,7 @@ func (l *lowering) place(i int, memory *arena) {
 			old := l.buffer(spent[k][j])
 			b.home, old.placed = old.home, false
 		} else {
-			b.home = Place{Arena, memory.take(b.size)}
+			b.home = Place{Arena, memory.Take(b.size)}
 		}
 		b.placed = true
 	}
@@ -86,7 +86,7 @@ func (l *lowering) place(i int, memory *arena) {
 	for _, places := range [][]Place{s.In, s.Out} {
 		for k, at := range places {
 			if dying(at) {
-				memory.release(l.buffer(at).home.Offset)
+				memory.Release(l.buffer(at).home.Offset)
 				l.buffer(at).placed = false
 			}
 			if b := l.buffer(at); b != nil {
@@ -100,21 +100,22 @@ func (l *lowering) place(i int, memory *arena) {
 func (l *lowering) extents(places []Place) (all []Extent) {
 	for _, at := range places {
 		if b := l.buffer(at); b != nil {
-			all = append(all, Extent{b.home, b.size})
+			all = append(all, Extent{b.home, b.size, int(firstBuffer - at.Space)})
 		}
 	}
 	return all
 }
 
-// An arena is a first-fit allocator for a plan's intermediate tensors.
-type arena struct {
+// An Allocator places a plan's intermediate tensors in an arena, by first fit.
+type Allocator struct {
 	taken []span // in ascending order
-	peak  int
+	Peak  int    // the size that the arena needs
 }
 
 type span struct{ from, to int }
 
-func (a *arena) take(size int) int {
+// Take returns the offset of size free values.
+func (a *Allocator) Take(size int) int {
 	const alignment = 64 // in values: 256 bytes suit both cache lines and GPUs
 	size = (size + alignment - 1) / alignment * alignment
 	offset, i := 0, 0
@@ -122,10 +123,11 @@ func (a *arena) take(size int) int {
 		offset = a.taken[i].to
 	}
 	a.taken = slices.Insert(a.taken, i, span{offset, offset + size})
-	a.peak = max(a.peak, offset+size)
+	a.Peak = max(a.Peak, offset+size)
 	return offset
 }
 
-func (a *arena) release(offset int) {
+// Release frees the values at an offset that Take returned.
+func (a *Allocator) Release(offset int) {
 	a.taken = slices.DeleteFunc(a.taken, func(s span) bool { return s.from == offset })
 }

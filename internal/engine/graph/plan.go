@@ -26,6 +26,8 @@ type Place struct {
 type Extent struct {
 	Place
 	Size int
+	// Tensor tells apart the tensors of a plan, which may lie in the same memory one after another.
+	Tensor int
 }
 
 // Overlaps reports whether two extents have a value in common.
@@ -54,8 +56,8 @@ const MaxProductAxes = 3
 type Step struct {
 	Op      Op
 	In, Out []Place
-	// Reads and Writes are the intermediate tensors and outputs that the operands lie in. Two steps may run in either
-	// order, or at once, unless one of them writes where the other reads or writes.
+	// Reads and Writes are the intermediate tensors and outputs that the operands lie in, in the operands' order. Two
+	// steps may run in either order, or at once, unless one of them writes where the other reads or writes.
 	Reads, Writes []Extent
 
 	// The larger operand has the shape [Outer, Length, Inner], and the operator works along the middle axis. For a

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/random"
@@ -30,6 +31,8 @@ type Executor struct {
 	inputs, targets []float32
 	plain           []float32 // an update before it is encoded
 	zeros, stepped  []float32 // the initial carried values of local steps, and the last step's outputs
+	held            heldWeights
+	difference      *graph.Plan // nil until a device has been asked to load the plan of planDifference
 	// observe is the Observe of a Scoring, or nil.
 	observe func(label, predicted float32)
 }
@@ -60,16 +63,26 @@ func (x *Executor) Close() {
 		p.Close()
 	}
 	clear(x.programs)
-	x.base = x.job.Model.Base
+	x.base, x.held, x.difference = x.job.Model.Base, heldWeights{}, nil
 }
 
 // Run computes a task's update from the given weights. The update reuses the memory of spare if spare is large enough.
 func (x *Executor) Run(weights []float32, t Task, spare Update) (Update, error) {
+	return x.RunNamed(blob.Hash{}, weights, t, spare)
+}
+
+// RunNamed is Run for weights that have a name, such as their hash. The caller promises that weights with the same name
+// are equal, so a device need not copy them again. The zero name promises nothing.
+func (x *Executor) RunNamed(name blob.Hash, weights []float32, t Task, spare Update) (Update, error) {
 	j := x.job
 	if !j.Has(t) {
 		return nil, fmt.Errorf("the job has no task %+v", t)
 	}
 	update := Update(resized(spare, j.UpdateSize(t)))
+	x.held.expect(name, weights)
+	if x.finishesOnDevice(t) {
+		return x.finishOnDevice(weights, t, update)
+	}
 	plain, encodes := update, t.Split == dataset.Train && j.encodes()
 	if encodes {
 		x.plain = resized(x.plain, j.gradientSize+j.tailSize)
@@ -109,7 +122,7 @@ func (x *Executor) run(plan *graph.Plan, weights, result []float32, feed func(gr
 	p, err := x.load(plan)
 	if err != nil {
 		return err
-	} else if err := errors.Join(feed(p), p.Set(weightsPort, weights)); err != nil {
+	} else if err := errors.Join(feed(p), x.setWeights(p, weights)); err != nil {
 		return err
 	}
 	return p.Run(result)

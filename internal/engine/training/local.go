@@ -55,26 +55,32 @@ func (x *Executor) stepLocally(weights []float32, t Task, result []float32) erro
 	if err := errors.Join(p.Set(weightsPort, weights), p.Set(carriedPort, x.zeros)); err != nil {
 		return err
 	}
-	for step := 1; step <= j.Local.Steps && err == nil; step++ {
-		if x.Interrupt != nil && x.Interrupt() != nil {
-			return x.Interrupt()
-		}
-		factor := min(float64(step)/float64(j.Local.Warmup+1), 1)
-		err = errors.Join(p.Set(factorsPort, j.Local.Optimizer.factors(step, factor)),
-			x.feedSlot(p, t.Round*j.Local.Steps+step-1, t.Index))
-		if err != nil {
-			break
-		}
-		if step < j.Local.Steps {
-			err = p.Advance(weightsPort, carriedPort)
-		} else {
-			err = p.Run(x.stepped)
-		}
+	if err := x.advanceToLastStep(p, t); err != nil {
+		return err
 	}
+	err = p.Run(x.stepped)
 	for _, run := range j.trained {
 		e.Sub(result[:run.to-run.from], run.of(weights), run.of(x.stepped))
 		result = result[run.to-run.from:]
 	}
 	e.DivScalar(result, j.Tail(x.stepped), float32(j.Local.Steps))
 	return err
+}
+
+// advanceToLastStep runs all of a task's local steps but the last, and sets the ports for the last.
+func (x *Executor) advanceToLastStep(p graph.Program, t Task) error {
+	local := x.job.Local
+	for step := 1; ; step++ {
+		if x.Interrupt != nil && x.Interrupt() != nil {
+			return x.Interrupt()
+		}
+		factor := min(float64(step)/float64(local.Warmup+1), 1)
+		err := errors.Join(p.Set(factorsPort, local.Optimizer.factors(step, factor)),
+			x.feedSlot(p, t.Round*local.Steps+step-1, t.Index))
+		if err != nil || step == local.Steps {
+			return err
+		} else if err := p.Advance(weightsPort, carriedPort); err != nil {
+			return err
+		}
+	}
 }

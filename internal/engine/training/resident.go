@@ -42,13 +42,10 @@ func (r *resident) close() {
 	r.average, r.step = nil, nil
 }
 
-// load puts the programs on the device. The ordinary rounds' programs go first, since the job cannot run without them.
+// load puts the programs on the device.
 func (r *resident) load() (err error) {
 	j, x := r.job, r.executor
-	r.train, err = x.load(j.train)
-	if err == nil && j.Data.Validation.Rows+j.Data.Test.Rows > 0 {
-		_, err = x.load(j.evaluate)
-	}
+	r.train, err = x.loadEssentials()
 	if err != nil {
 		return err
 	}

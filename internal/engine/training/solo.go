@@ -1,8 +1,10 @@
 package training
 
 import (
+	"encoding/binary"
 	"slices"
 
+	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/kernel"
@@ -26,6 +28,7 @@ type Solo struct {
 	updates  []Update
 	spare    []float32 // the weights of two rounds ago
 	resident *resident // nil unless the state may stay on the device between rounds
+	runs     uint64    // counts the calls of run, whose number names the weights of its tasks
 }
 
 // NewSolo returns a Solo that continues training from the state s. Close it after use.
@@ -141,8 +144,10 @@ func (s *Solo) run(weights []float32, tasks []Task, updates []Update) (err error
 	if weights == nil {
 		weights = s.State.Weights
 	}
+	s.runs++
+	name := blob.Sum(binary.AppendUvarint(nil, s.runs))
 	for i := 0; i < len(tasks) && err == nil; i++ {
-		updates[i], err = s.executor.Run(weights, tasks[i], updates[i])
+		updates[i], err = s.executor.RunNamed(name, weights, tasks[i], updates[i])
 	}
 	if err == nil && s.Inspect != nil {
 		err = s.Inspect(tasks, updates)

@@ -71,16 +71,21 @@ func (j *Job) rounding(t Task) random.Stream {
 	return random.Stream{Seed: j.Seed, Round: uint32(t.Round), Slot: uint32(t.Index), Purpose: random.UpdateRounding}
 }
 
+// updateFormat returns the format of a slot's gradient, in a job that encodes its gradients.
+func (j *Job) updateFormat(t Task) codec.UpdateFormat {
+	if j.Buckets(t) {
+		return codec.UpdateFormat{FixedPoint: j.fixedPoint(t.Exponent)}
+	}
+	return codec.UpdateFormat{Encoding: j.Encoding, Rounding: j.rounding(t)}
+}
+
 // Encode encodes a finite gradient into the gradient part of the update u.
 func (j *Job) Encode(e *kernel.Engine, t Task, u Update, gradient []float32) {
-	switch {
-	case j.Buckets(t):
-		j.fixedPoint(t.Exponent).Encode(j.Gradient(u), gradient)
-	case j.Encoding != nil:
-		codec.Encode(e, j.Encoding, j.Gradient(u), gradient, j.rounding(t), codec.Unbiased)
-	default:
-		kernel.Copy(u, gradient)
+	if j.Buckets(t) || j.Encoding != nil {
+		j.updateFormat(t).Encode(e, j.Gradient(u), gradient)
+		return
 	}
+	kernel.Copy(u, gradient)
 }
 
 // Decode returns the gradient of a slot's update in float32. If the job encodes nothing, the result is a part of u.

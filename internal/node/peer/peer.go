@@ -39,7 +39,8 @@ type Work struct {
 	// Base returns the base of the job's pretrained model.
 	Base func() (*graph.Base, error)
 
-	executor *training.Executor
+	executor    *training.Executor
+	weightsHash blob.Hash
 	// latest and older are the buffers of the machine's last two updates for the job.
 	latest, older updateBuffer
 }
@@ -59,7 +60,7 @@ type Compute func(ctx context.Context, w *Work) (training.Update, error)
 // Honest is the Compute that returns a task's correct update.
 func Honest(ctx context.Context, w *Work) (training.Update, error) {
 	w.executor.Interrupt = ctx.Err
-	return w.executor.Run(w.Weights, w.Task, w.latest.update)
+	return w.executor.RunNamed(w.weightsHash, w.Weights, w.Task, w.latest.update)
 }
 
 // A peer is the state of a worker or a verifier that outlasts its sessions with the leader.

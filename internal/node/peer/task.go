@@ -192,7 +192,7 @@ func (s *session) computeTask(ctx context.Context, m *machine, a assignment) (w 
 		}
 	}
 	w.Task = jobproto.TaskFrom(a.message.GetTask())
-	w.ID, w.Weights = w.Task.ID(w.Job.Key, a.weights.hash), a.weights.values
+	w.ID, w.Weights, w.weightsHash = w.Task.ID(w.Job.Key, a.weights.hash), a.weights.values, a.weights.hash
 	w.latest.update, err = s.timedCompute(ctx, w)
 	w.Weights = nil
 	return w, err
