@@ -21,6 +21,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/api"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/port"
@@ -130,7 +131,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	if err != nil {
 		return err
 	}
-	pageListener, page, err := c.openDashboard(credentials, node, server, insideConn, budget, log)
+	pageListener, page, err := c.openDashboard(running, credentials, node, server, insideConn, budget, bases, log)
 	if err != nil {
 		if metricsListener != nil {
 			_ = metricsListener.Close()
@@ -176,11 +177,13 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	return nil
 }
 
-// ServeIfChild must be called at the start of any program that runs a coordinator. A leader referees in child processes
-// of its own program. In such a child, ServeIfChild does that work and never returns.
+// ServeIfChild must be called at the start of any program that runs a coordinator. A coordinator referees and runs
+// models in child processes of its own program. In such a child, ServeIfChild does that work and never returns.
 func ServeIfChild(args []string) {
 	if len(args) == 1 && args[0] == referee.Flag {
 		referee.Serve()
+	} else if len(args) == 1 && args[0] == inference.Flag {
+		inference.Serve()
 	}
 }
 

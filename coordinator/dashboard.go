@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/dashboard"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/wire/client"
@@ -55,8 +57,8 @@ func (d Dashboard) check() error {
 // openDashboard returns the dashboard's listener and its HTTP handler, which calls the API over conn. The listener is
 // nil if the dashboard is turned off.
 func (c Config) openDashboard(
-	credentials *pki.Credentials, node *replica.Node, server *api.Server, conn *grpc.ClientConn,
-	budget *memory.Budget, log *slog.Logger,
+	ctx context.Context, credentials *pki.Credentials, node *replica.Node, server *api.Server, conn *grpc.ClientConn,
+	budget *memory.Budget, bases *basecache.Cache, log *slog.Logger,
 ) (net.Listener, http.Handler, error) {
 	d, hosts := c.Dashboard, slices.Clone(c.Dashboard.Hosts)
 	var certificate *dashboard.Certificate
@@ -83,6 +85,7 @@ func (c Config) openDashboard(
 	page := dashboard.Config{
 		Conn:    conn,
 		Memory:  budget,
+		Bases:   bases,
 		Unready: server.Unready,
 		Join:    func() string { return "" },
 		Guard:   web.Guard{Origins: d.Origins},
@@ -99,7 +102,7 @@ func (c Config) openDashboard(
 		listed := slices.ContainsFunc(hosts, func(own string) bool { return strings.EqualFold(own, host) })
 		return host != "" && listed || certificate.Covers(host)
 	}
-	handler, err := dashboard.New(page)
+	handler, err := dashboard.New(ctx, page)
 	if err != nil {
 		return nil, nil, errors.Join(err, l.Close())
 	}

@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -97,14 +98,14 @@ func TestAnotherHeadOnTheSameBaseMovesNoneOfIt(t *testing.T) {
 	}
 	s := c.submit(&withoutChunks)
 	s.Job = other
-	if got := s.succeed().GetBytesData(); got >= uint64(base.Bytes()) {
+	second := s.succeed()
+	if got := second.GetBytesData(); got >= uint64(base.Bytes()) {
 		t.Errorf("the second job fetched %d bytes, and the base has %d", got, base.Bytes())
 	}
 	v.ask("GET /api/jobs/"+s.id+"/files/model.safetensors", "", http.StatusOK, "head")
-	routes := []string{"POST /api/jobs/%s/predict", "POST /api/jobs/%s/test", "GET /api/jobs/%s/files/model.onnx"}
-	for _, route := range routes {
-		v.ask(fmt.Sprintf(route, s.id), "Hello", http.StatusBadRequest, "a model with a base")
-	}
+	v.ask("GET /api/jobs/"+s.id+"/files/model.onnx", "", http.StatusBadRequest, "a model with a base")
+	right := math.Round(second.GetTestAccuracy() * float64(s.Data.Test.Rows))
+	v.ask("POST /api/jobs/"+s.id+"/test", "", http.StatusOK, fmt.Sprintf(`"right":%.0f,`, right))
 }
 
 func TestTheBaseOfAnONNXModelIsItsOwnersUntilTheJobIsRemoved(t *testing.T) {

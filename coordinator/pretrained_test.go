@@ -3,7 +3,6 @@ package coordinator
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -266,19 +265,4 @@ func TestAPublicModelIsForEveryAccountUntilItIsRemoved(t *testing.T) {
 	ask(t, alice.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob,
 		&assayv1.RemoveJobRequest{Id: s.id})
 	jobtest.Eventually(t, "the model to be deleted", func() bool { return !slices.ContainsFunc(model.Blobs(), stored) })
-}
-
-func TestTheDashboardDoesNotRunAPretrainedModel(t *testing.T) {
-	v, page := withPage(t)
-	c := newCluster(t, 1, page)
-	c.worker(peer.Honest)
-	s := c.submit(tuning(t, lora, "rounds: 2\nslots: 1"))
-	s.succeed()
-	v.ask("POST /api/assay.v1.JobService/GetJob", fmt.Sprintf(`{"id": %q}`, s.id), http.StatusOK, "tokens_per_second")
-	v.ask("GET /api/jobs/"+s.id+"/files/model.safetensors", "", http.StatusOK, "lora_A")
-	v.ask("GET /api/previews/"+s.Data.Hash().String(), "", http.StatusBadRequest, "holds tokens")
-	routes := []string{"POST /api/jobs/%s/predict", "POST /api/jobs/%s/test", "GET /api/jobs/%s/files/model.onnx"}
-	for _, route := range routes {
-		v.ask(fmt.Sprintf(route, s.id), "Hello", http.StatusBadRequest, "assay predict")
-	}
 }

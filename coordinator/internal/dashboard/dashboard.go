@@ -3,7 +3,7 @@
 // The dashboard is a client of the gRPC services, and calls them only with its visitor's token. It therefore has the
 // same permissions and limits as any client, and follows the leader in the same way. It must never read the state or a
 // blob by any other route. It also does some work that the command line does on a user's machine, such as reading an
-// upload or running a model, but within limits of size and time.
+// upload or running a model, but within limits of size and time. Models run in the children of package inference.
 package dashboard
 
 import (
@@ -22,6 +22,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/gate"
 	"github.com/assay/assay/coordinator/internal/limit"
 	"github.com/assay/assay/coordinator/internal/memory"
+	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/node/web"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -34,6 +35,8 @@ type Config struct {
 	Guard web.Guard
 	// Memory is the coordinator's budget, against which models, previews and uploads are counted.
 	Memory *memory.Budget
+	// Bases is the coordinator's cache of bases, from which the children that run models map them.
+	Bases *basecache.Cache
 	// Secured is set if the cluster requires tokens.
 	Secured bool
 	// Join returns the cluster's join string, or "" if the cluster has none.
@@ -48,8 +51,7 @@ type server struct {
 	engine     *kernel.Engine      // engine has one thread, which leaves the other cores to the rounds and to Raft.
 	heavyCalls limit.Count         // heavyCalls counts each account's uploads, downloads and tests under way.
 	reading    *semaphore.Weighted // reading is held while an upload is parsed.
-	running    *semaphore.Weighted // running is held while a model is loaded or run, and guards lastModel.
-	lastModel  *loadedModel
+	models     *modelPool
 }
 
 // services lists the gRPC services that are offered as JSON. The peers' services are left out, because they identify a
@@ -59,10 +61,10 @@ var services = []protoreflect.FullName{
 	"assay.v1.JobService", "assay.v1.LedgerService", "assay.v1.ModelService", "assay.v1.WalletService",
 }
 
-// New returns the handler for all the dashboard's routes.
-func New(c Config) (http.Handler, error) {
+// New returns the handler for all the dashboard's routes. It keeps no model loaded once ctx has ended.
+func New(ctx context.Context, c Config) (http.Handler, error) {
 	engine, err := kernel.Detect(1)
-	s := &server{Config: c, engine: engine, reading: semaphore.NewWeighted(1), running: semaphore.NewWeighted(1)}
+	s := &server{Config: c, engine: engine, reading: semaphore.NewWeighted(1), models: newModelPool(ctx)}
 	mux := http.NewServeMux()
 	web.Page(mux, "cluster")
 	web.Health(mux, c.Unready)
@@ -82,6 +84,7 @@ func New(c Config) (http.Handler, error) {
 		"POST /api/jobs/{id}/test":        s.heavy(s.test),
 		"POST /api/jobs/{id}/eval":        s.heavy(s.eval),
 		"POST /api/jobs/{id}/predict":     s.heavy(s.predict),
+		"POST /api/jobs/{id}/chat":        s.heavy(s.chat),
 	} {
 		mux.Handle(pattern, route)
 	}
@@ -118,6 +121,6 @@ func (s *server) heavy(do func(context.Context, http.ResponseWriter, *http.Reque
 			return nil, status.Error(codes.ResourceExhausted,
 				"too many uploads, downloads and tests are under way; try again in a moment")
 		}
-		return do(context.WithValue(ctx, accountKey{}, account.GetName()), w, r)
+		return do(context.WithValue(ctx, accountKey{}, account), w, r)
 	}
 }

@@ -13,10 +13,12 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/replay"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -63,7 +65,7 @@ func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachme
 			whole, err = json.MarshalIndent(text, "", "  ")
 		}
 	case replay.ONNXFile:
-		return s.writeONNX(ctx, job.GetId(), file)
+		return s.writeONNX(ctx, job, file)
 	case replay.ModelFile:
 		write := func(m *assayv1.DownloadModelResponse) error { return file.write(m.GetData()) }
 		return s.streamModel(ctx, job.GetId(), write)
@@ -81,14 +83,18 @@ func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachme
 
 // writeONNX writes a job's last sealed model as an ONNX file. The file passes through the disk, so that a slow visitor
 // keeps neither the model's memory nor its turn from others.
-func (s *server) writeONNX(ctx context.Context, id string, to *attachment) error {
+func (s *server) writeONNX(ctx context.Context, job *assayv1.Job, to *attachment) error {
+	if _, hasBase := jobinfo.PretrainedIndex(job.GetSpec()); hasBase {
+		return status.Error(codes.FailedPrecondition,
+			"a pretrained model, or a model with a base, is not one ONNX file; assay job download writes its folder")
+	}
 	file, err := os.CreateTemp("", "assay-onnx-*")
 	if err != nil {
 		return err
 	}
 	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // the system's cleaning removes a file that is left
-	_, err = s.withModel(ctx, id, func(model *loadedModel) (any, error) { return file.WriteAt(model.onnx, 0) })
-	if err != nil {
+	order := inference.Order{Export: &inference.Export{Path: file.Name()}}
+	if _, err := s.runModel(ctx, modelRequest{jobID: job.GetId(), order: order}); err != nil {
 		return err
 	}
 	return chunk.SendFrom(file, to.write)

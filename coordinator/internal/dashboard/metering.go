@@ -13,15 +13,20 @@ import (
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/wire/client"
+	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// accountKey is the context key under which a heavy route finds the name of its visitor's account.
+// accountKey is the context key under which a heavy route finds its visitor's account.
 type accountKey struct{}
+
+func visitorOf(ctx context.Context) *assayv1.Account {
+	return ctx.Value(accountKey{}).(*assayv1.Account)
+}
 
 // holdMemory runs work under a lease for the visitor's account, as memory.Budget.Hold does. Of the gRPC calls, work may
 // make only GetBlob. Others may wait for a lease from this same budget, which would then never be free.
 func (s *server) holdMemory(ctx context.Context, work func(*memory.Meter) error) (*memory.Lease, error) {
-	lease, err := s.Memory.Hold(ctx, ctx.Value(accountKey{}).(string), work)
+	lease, err := s.Memory.Hold(ctx, visitorOf(ctx).GetName(), work)
 	if tooLarge, ok := errors.AsType[*memory.TooLargeError](err); ok {
 		return nil, status.Errorf(codes.FailedPrecondition, "this takes %d MiB, which is more than the coordinator's "+
 			"--memory has room for; the command line does the same on your own machine", tooLarge.Bytes>>20)

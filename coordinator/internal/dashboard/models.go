@@ -3,155 +3,187 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"os"
+	"path/filepath"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/coordinator/internal/memory"
+	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/engine/predict"
-	"github.com/assay/assay/internal/engine/training"
-	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/engine/pretrained"
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// maxParameters is the size of the largest model that the dashboard runs, or exports as an ONNX file.
-const maxParameters = 1 << 26
-
-// A model may take loadingTimeout to load, which includes a wait for memory. It then stays loaded for loadedTime.
-const loadingTimeout, loadedTime = 3 * time.Minute, time.Minute
-
-var errTooLarge = status.Error(codes.FailedPrecondition,
-	"the model is too large for the dashboard; assay job download and assay predict take any")
-
-var errPretrained = status.Error(codes.FailedPrecondition,
-	"the dashboard does not run or export a pretrained model; use assay job download, and then assay predict")
-
-var errBase = status.Error(codes.FailedPrecondition,
-	"the dashboard does not run or export a model with a base; use assay job download, and then assay predict")
+const (
+	// loadingTimeout is how long a request may wait for its turn, and then how long its model may take to load.
+	loadingTimeout = 3 * time.Minute
+	// runTime is how long one request may run a model, and textTime is the same for a pretrained model.
+	runTime, textTime = 15 * time.Second, 2 * time.Minute
+	// graceTime is how long a child may take beyond its time, before it is killed.
+	graceTime = 15 * time.Second
+)
 
 func (s *server) job(ctx context.Context, id string) (*assayv1.Job, error) {
 	reply, err := assayv1.NewJobServiceClient(s.Conn).GetJob(ctx, &assayv1.GetJobRequest{Id: id})
 	return reply.GetJob(), err
 }
 
-// A loadedModel is a job's last sealed model, ready to make predictions.
-type loadedModel struct {
-	*predict.Predictor
-	job   *assayv1.Job // job is the job's status at the time that the model was sealed.
-	data  *dataset.Manifest
-	onnx  []byte
-	lease *memory.Lease
+// A modelRequest asks for an order to be carried out on a job's last sealed model.
+type modelRequest struct {
+	jobID string
+	// untuned asks for the job's pretrained model as it was before the job.
+	untuned bool
+	order   inference.Order
+	// show receives the pieces of a chat's answer.
+	show func(piece string) error
 }
 
-// withModel calls use with a job's last sealed model, for one request at a time. The latest model stays loaded for
-// a minute. GetJob is called every time, so a visitor who may not see the job never gets that model.
-func (s *server) withModel(ctx context.Context, id string, use func(*loadedModel) (any, error)) (any, error) {
-	job, err := s.job(ctx, id)
+// A modelKey tells apart the models that children may hold. The transcript is empty for an untuned model.
+type modelKey struct{ jobID, transcript string }
+
+func keyOf(job *assayv1.Job, untuned bool) modelKey {
+	if untuned {
+		return modelKey{jobID: job.GetId()}
+	}
+	return modelKey{job.GetId(), "sealed " + job.GetTranscriptHash()}
+}
+
+// A loadedModel is a child process that holds a model, with the memory and the base that it has leased.
+type loadedModel struct {
+	key    modelKey
+	child  *inference.Child
+	memory *memory.Lease
+	base   *basecache.Lease
+}
+
+func (m *loadedModel) close() {
+	m.child.Close()
+	m.memory.Release()
+	if m.base != nil {
+		_ = m.base.Close() // a base that cannot be unmapped takes only address space
+	}
+}
+
+// runModel carries out a request in a child process, and returns the answer. GetJob is called every time, so a visitor
+// who may not see the job never gets a model that is still loaded.
+func (s *server) runModel(ctx context.Context, r modelRequest) (json.RawMessage, error) {
+	job, err := s.job(ctx, r.jobID)
 	if err != nil {
 		return nil, err
 	}
+	r.order.Time = runTime
 	if job.GetSpec().GetModel().GetPretrained() != nil {
-		return nil, errPretrained
-	} else if job.GetSpec().GetModel().GetOnnx().GetBase() != nil {
-		return nil, errBase
+		r.order.Time = textTime
+	} else if r.untuned {
+		return nil, badfield.Errorf("base", "is only for a job that tunes a pretrained model")
 	}
-	if err := s.running.Acquire(ctx, 1); err != nil {
+	model, endTurn, err := s.models.take(ctx, visitorOf(ctx), keyOf(job, r.untuned))
+	if err != nil {
 		return nil, err
 	}
-	defer s.running.Release(1)
-	last := s.lastModel
-	if last == nil || last.job.GetId() != id || last.job.GetTranscriptHash() != job.GetTranscriptHash() {
-		s.unload(last)                                          // first, to free its memory
-		ctx, cancel := context.WithTimeout(ctx, loadingTimeout) // Other requests wait while the model loads.
-		defer cancel()
-		s.lastModel, err = s.loadModel(ctx, job)
-		if err != nil {
+	defer func() { endTurn(model) }()
+	if model == nil {
+		if model, err = s.loadModel(ctx, job, r.untuned); err != nil {
 			return nil, err
 		}
-		loaded := s.lastModel
-		time.AfterFunc(loadedTime, func() {
-			_ = s.running.Acquire(context.Background(), 1) // only the end of its context can fail it
-			defer s.running.Release(1)
-			s.unload(loaded)
+	}
+	running, cancel := context.WithTimeout(ctx, r.order.Time+graceTime)
+	defer cancel()
+	var answer []byte
+	do := func(meter *memory.Meter) (err error) {
+		host := inference.Host{Fetch: s.fetch(running), Meter: meter, Show: r.show}
+		answer, err = model.child.Do(running, r.order, host)
+		return err
+	}
+	if r.order.Score != nil { // Only scoring takes more memory than the loaded model has leased.
+		err = s.withMemory(running, do)
+	} else {
+		err = do(nil)
+	}
+	if err != nil && ctx.Err() == nil && running.Err() != nil {
+		err = status.Errorf(codes.FailedPrecondition,
+			"this takes over %v here; the command line does the same on your own machine", r.order.Time)
+	}
+	return answer, err
+}
+
+// loadModel starts a child, and has it load a job's last sealed model, or the job's pretrained model untuned.
+func (s *server) loadModel(ctx context.Context, job *assayv1.Job, untuned bool) (_ *loadedModel, err error) {
+	const processBytes = 12 << 20
+	ctx, cancel := context.WithTimeout(ctx, loadingTimeout)
+	defer cancel()
+	model, load := new(loadedModel), new(inference.Load)
+	if model.child, err = inference.Start(); err != nil {
+		return nil, err
+	}
+	if !untuned {
+		load.Weights = filepath.Join(model.child.Dir, "weights")
+		defer func() { _ = os.Remove(load.Weights) }() // a file that is left goes with the child's folder
+		job, err = s.saveWeights(ctx, job, load.Weights)
+	}
+	if err == nil {
+		load.Job, err = proto.Marshal(job)
+	}
+	if err == nil {
+		model.memory, err = s.holdMemory(ctx, func(meter *memory.Meter) error {
+			err := meter.Keep(processBytes)
+			if err == nil {
+				_, err = model.child.Do(ctx, inference.Order{Load: load}, inference.Host{
+					Fetch: s.meteredFetch(ctx, meter, jobinfo.ModelFiles(job.GetSpec())...), Meter: meter,
+					Base: func(manifest blob.Hash) (string, error) { return s.leaseBase(ctx, model, manifest) },
+				})
+			}
+			if s.Memory.Held()+meter.Needed() > s.Memory.Largest() {
+				s.models.closeIdle() // Otherwise the next attempt would wait for the memory of idle models.
+			}
+			return err
 		})
 	}
-	return use(s.lastModel)
-}
-
-// unload drops a model and gives back its memory, if it is the one that is loaded. The caller must hold running.
-func (s *server) unload(model *loadedModel) {
-	if model != nil && model == s.lastModel {
-		model.lease.Release()
-		*model, s.lastModel = loadedModel{}, nil // A timer may still refer to it. A CPU's predictor needs no closing.
+	if err != nil {
+		model.close()
+		return nil, err
 	}
+	model.key = keyOf(job, untuned)
+	return model, nil
 }
 
-// loadModel downloads a job's last sealed model and its dataset's manifest, and prepares the model to run on the CPU.
-func (s *server) loadModel(ctx context.Context, job *assayv1.Job) (*loadedModel, error) {
-	file, err := os.CreateTemp("", "assay-model-*")
+// saveWeights downloads a job's last sealed model to path, and returns the job's status at the time of that seal.
+func (s *server) saveWeights(ctx context.Context, job *assayv1.Job, path string) (*assayv1.Job, error) {
+	file, err := os.Create(path)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // the system's cleaning removes a file that is left
-	var size int64
+	size := 0
 	err = s.streamModel(ctx, job.GetId(), func(m *assayv1.DownloadModelResponse) error {
-		job, size = cmp.Or(m.GetJob(), job), size+int64(len(m.GetData()))
-		if size > 8*maxParameters {
-			return errTooLarge
+		job, size = cmp.Or(m.GetJob(), job), size+len(m.GetData())
+		if size > 8*inference.MaxParameters {
+			return inference.ErrTooLarge
 		}
 		_, err := file.Write(m.GetData())
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	model := &loadedModel{job: job}
-	model.lease, err = s.holdMemory(ctx, func(meter *memory.Meter) error {
-		return s.prepare(ctx, meter, model, file.Name(), size)
-	})
-	if err != nil {
-		return nil, err
-	}
-	return model, nil
+	return job, cmp.Or(err, file.Close())
 }
 
-// prepare fills in a model whose job is set, from the safetensors file of the given size at path.
-func (s *server) prepare(ctx context.Context, meter *memory.Meter, model *loadedModel, path string, size int64) error {
-	// The weights pass through the file, the vector, its folded copy, the ONNX file, its parsed form and the predictor.
-	const copies = 7
-	spec := model.job.GetSpec()
-	hash, err := blob.ParseHash(spec.GetDataset().GetHash())
-	if err != nil {
-		return err
+// leaseBase gives a model a lease on the base whose manifest has this hash, and returns the path of the base's file.
+func (s *server) leaseBase(ctx context.Context, model *loadedModel, hash blob.Hash) (string, error) {
+	manifest, err := pretrained.LoadManifest(hash, s.fetch(ctx))
+	if err == nil && model.base == nil {
+		model.base, err = s.Bases.Load(ctx, manifest, s.fetch(ctx))
 	}
-	fetch := s.meteredFetch(ctx, meter, jobinfo.ModelFiles(spec)...)
-	model.data, err = dataset.Load(hash, fetch)
-	if err != nil {
-		return err
+	if errors.Is(err, basecache.ErrNoRoom) {
+		return "", status.Errorf(codes.FailedPrecondition, "the coordinator cannot run the model: %v", err)
+	} else if err != nil {
+		return "", err
 	}
-	plan, err := jobspec.Reopen(spec, model.data, fetch)
-	if err != nil {
-		return err
-	}
-	if plan.Model.Size() > maxParameters || plan.TaskBytes() > 32*maxParameters {
-		return errTooLarge
-	} else if err := meter.Keep(copies*size + int64(plan.TaskBytes())); err != nil {
-		return err
-	}
-	file, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	weights, ok := plan.Model.FromSafetensors(file)
-	if !ok {
-		return status.Errorf(codes.DataLoss, "the stored weights of job %s do not fit its model", model.job.GetId())
-	}
-	model.onnx = plan.Model.ONNX(weights)
-	model.Predictor, err = predict.New(model.onnx, training.CPU(s.engine))
-	return err
+	return model.base.Path, nil
 }

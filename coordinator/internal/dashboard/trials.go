@@ -1,14 +1,14 @@
 package dashboard
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"math"
+	"encoding/json"
+	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,177 +16,186 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/assay/assay/internal/data/ingest"
-	"github.com/assay/assay/internal/engine/dataset"
+	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/internal/engine/predict"
+	"github.com/assay/assay/internal/job/textmodel"
+	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/wire/badfield"
 )
 
-// maxRunTime is how long one request may run a model. After that time the request gets the results so far.
-const maxRunTime = 15 * time.Second
+// maxRowsBytes limits a file that a model is run on.
+const maxRowsBytes = 16 << 20
 
-// A mistake is a test row that the model predicted wrongly.
-type mistake struct {
-	sample
-	Predicted string `json:"predicted"`
-	// Severity is the probability that the model gave to the wrong class, or for real labels, the absolute error.
-	Severity float64 `json:"severity"`
+// run carries out an order on the model that a request's path and query name.
+func (s *server) run(ctx context.Context, r *http.Request, order inference.Order) (any, error) {
+	untuned, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("base"), "false"))
+	if err != nil {
+		return nil, badfield.Errorf("base", "must be true or false")
+	}
+	return s.runModel(ctx, modelRequest{jobID: r.PathValue("id"), untuned: untuned, order: order})
 }
 
-// A testJSON is the outcome of running a job's model on the test rows of its dataset.
-type testJSON struct {
-	Round  uint32 `json:"round"`
-	Rows   int    `json:"rows"`
-	Tested int    `json:"tested"`
-	// Right counts the rows whose class was predicted correctly. Counts is the confusion matrix over Classes, with a
-	// row for each true class and a column for each predicted class. Both lists are empty if there are too many
-	// classes.
-	Right   int      `json:"right"`
-	Classes []string `json:"classes"`
-	Counts  []int    `json:"counts"`
-	// For real labels, MeanError is the model's mean absolute error, and BaselineError is the error of always answering
-	// with the mean of the tested labels.
-	MeanError     float64   `json:"mean_error"`
-	BaselineError float64   `json:"baseline_error"`
-	Mistakes      []mistake `json:"mistakes"` // The worst mistake comes first.
-
-	realLabels []float32
+// bringsFile reports whether a request's body is a file. A client of JSON may send {} where it has nothing to say.
+func bringsFile(w http.ResponseWriter, r *http.Request) bool {
+	const longestEmptyBody = 16
+	body, control := bufio.NewReader(r.Body), http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(runTime))
+	start, _ := body.Peek(longestEmptyBody) // Whoever reads the body meets the same error.
+	_ = control.SetReadDeadline(time.Time{})
+	r.Body = io.NopCloser(body) // The server closes the body itself.
+	start = bytes.TrimSpace(start)
+	return r.URL.Query().Has("filename") || len(start) > 0 && string(start) != "{}"
 }
 
-func meanDistanceFromMean(values []float32) (distance float64) {
-	var mean float64
-	for _, value := range values {
-		mean += float64(value) / float64(len(values))
-	}
-	for _, value := range values {
-		distance += math.Abs(float64(value)-mean) / float64(len(values))
-	}
-	return distance
-}
-
-// add counts the prediction for one test row, and keeps the row if it is among the worst mistakes.
-func (result *testJSON) add(m *dataset.Manifest, inputs, targets []float32, got predict.Label) {
-	const maxMistakes = 36
-	result.Tested++
-	miss := mistake{Predicted: got.Class, Severity: float64(got.Value)}
-	if n, truth := len(result.Classes), int(targets[0]); m.Classes == nil {
-		miss.Predicted = fmt.Sprintf("%.6g", got.Value)
-		miss.Severity = math.Abs(float64(got.Value) - float64(targets[0]))
-		result.MeanError += (miss.Severity - result.MeanError) / float64(result.Tested)
-		result.realLabels = append(result.realLabels, targets[0])
-	} else {
-		if max(truth, got.Index) < n {
-			result.Counts[truth*n+got.Index]++
-		}
-		if got.Index == truth {
-			result.Right++
-			return
-		}
-	}
-	worstFirst := func(a, b mistake) int { return cmp.Compare(b.Severity, a.Severity) }
-	at, _ := slices.BinarySearchFunc(result.Mistakes, miss, worstFirst)
-	if at < maxMistakes {
-		miss.sample = newSample(&m.Layout, inputs, targets)
-		result.Mistakes = slices.Insert(result.Mistakes[:min(len(result.Mistakes), maxMistakes-1)], at, miss)
-	}
-}
-
-// test handles POST /api/jobs/ID/test, which runs the job's last sealed model on as many test rows as time allows. If
-// the request brings a file, the model is scored on that instead.
+// test handles POST /api/jobs/ID/test, which runs the job's last sealed model on the job's test rows. If the request
+// brings a file, the model is scored on that instead.
 func (s *server) test(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
-	const maxClasses = 128
 	if bringsFile(w, r) {
 		return s.eval(ctx, w, r)
 	}
-	return s.withModel(ctx, r.PathValue("id"), func(model *loadedModel) (any, error) {
-		ctx, cancel := context.WithTimeout(ctx, 2*maxRunTime) // This timeout ends a stuck fetch of a shard.
-		defer cancel()
-		m, deadline := model.data, time.Now().Add(maxRunTime)
-		if m.Targets != 1 || m.Storage == dataset.Text {
-			return nil, status.Error(codes.FailedPrecondition,
-				"rows with several labels are tested only by the job itself")
-		}
-		result := &testJSON{
-			Round: cmp.Or(model.job.GetKeptRound(), model.job.GetSealedRound()), Rows: m.Test.Rows,
-			Classes: []string{}, Counts: []int{}, Mistakes: []mistake{},
-		}
-		if n := len(m.Classes); n > 0 && n <= maxClasses {
-			result.Classes, result.Counts = m.Classes, make([]int, n*n)
-		}
-		var failure error
-		err := s.eachRow(s.fetch(ctx), m, dataset.Test, func(inputs, targets []float32) bool {
-			var labels []predict.Label
-			labels, failure = model.StoredRow(&m.Layout, inputs)
-			if failure == nil {
-				result.add(m, inputs, targets, labels[0])
-			}
-			return failure == nil && ctx.Err() == nil && time.Now().Before(deadline)
-		})
-		result.BaselineError = meanDistanceFromMean(result.realLabels)
-		return result, cmp.Or(err, failure)
-	})
+	return s.run(ctx, r, inference.Order{Score: new(inference.Score)})
 }
 
-// predict handles POST /api/jobs/ID/predict. The request's body is a file of the kind that assay predict reads, or for
-// a model of text, a prompt.
-func (s *server) predict(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
-	const maxRows, maxChances = 100, 1024
-	top, err := predict.ParseTop(cmp.Or(r.URL.Query().Get("top"), strconv.Itoa(predict.UsualTop)))
+// eval handles POST /api/jobs/ID/eval, which scores the job's last sealed model on the labelled file in the body.
+func (s *server) eval(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
+	spec, err := readingOptions(r)
 	if err != nil {
-		return nil, badfield.Errorf("top", "%v", err)
+		return nil, err
+	}
+	options, err := proto.Marshal(spec)
+	if err != nil {
+		return nil, err
 	}
 	u, err := receive(w, r, maxRowsBytes)
 	if err != nil {
 		return nil, err
 	}
 	defer u.remove()
-	return s.withModel(ctx, r.PathValue("id"), func(model *loadedModel) (any, error) {
-		ctx, cancel := context.WithTimeout(ctx, maxRunTime)
-		defer cancel()
-		if model.Data.Storage == dataset.Text {
-			return continueText(ctx, model, u, r.URL.Query())
-		}
-		predictions, enough := []predict.Answer{}, errors.New("the limit on rows to predict is reached")
-		c := ingest.InputConfig{Path: u.path, MaxBytes: maxStoredRowsBytes, Layout: &model.Data, Reading: model.Reading}
-		err := ingest.Inputs(ctx, c, func(input ingest.Input) error {
-			labels, err := model.Row(input.Values)
-			if err != nil {
-				return err
-			}
-			labels = labels[:min(len(labels), maxCells)]
-			predictions = append(predictions,
-				predict.NewAnswer(input.Name, input.ID.Value, labels, model.Data.Classes, min(top, maxChances)))
-			if len(predictions) == maxRows {
-				return enough
-			}
-			return nil
-		})
-		if err != nil && !errors.Is(err, enough) {
-			return nil, u.refuse(err)
-		}
-		return map[string]any{"predictions": predictions}, nil
-	})
+	return s.run(ctx, r, inference.Order{Score: &inference.Score{Path: u.path, Options: options}})
 }
 
-// continueText returns the uploaded prompt followed by up to 200 bytes that a model of text generates.
-func continueText(ctx context.Context, model *loadedModel, u upload, query url.Values) (any, error) {
-	const length, maxPromptBytes = 200, 16 << 10
-	text, err := os.ReadFile(u.path)
-	if err != nil || len(text) == 0 || len(text) > maxPromptBytes {
-		return nil, badfield.Errorf("prompt", "must have 1 to %d bytes", maxPromptBytes)
+// predict handles POST /api/jobs/ID/predict. The request's body is a file of the kind that assay predict reads, or for
+// a model of text, a prompt or a text to classify.
+func (s *server) predict(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
+	const maxChances = 1024
+	query := r.URL.Query()
+	top, err := predict.ParseTop(cmp.Or(query.Get("top"), strconv.Itoa(predict.UsualTop)))
+	if err != nil {
+		return nil, badfield.Errorf("top", "%v", err)
 	}
-	seed, seedErr := strconv.ParseUint(cmp.Or(query.Get("seed"), "1"), 10, 64)
-	temperature, err := strconv.ParseFloat(cmp.Or(query.Get("temperature"), "0.8"), 64)
-	if err != nil || seedErr != nil || !(temperature == 0 || temperature >= 1e-6) {
-		return nil, badfield.Errorf("temperature", "must be 0 or at least 1e-6, and a seed a whole number")
+	order := &inference.Predict{Top: min(top, maxChances)}
+	if order.Writing, err = writingIn(query); err != nil {
+		return nil, err
+	} else if query.Has("filename") {
+		order.Column = cmp.Or(query.Get("text"), "text")
 	}
-	for end := len(text) + length; len(text) < end && ctx.Err() == nil; {
-		next, err := model.Continue(text, temperature, seed)
-		if err != nil {
-			return nil, err
+	u, err := receive(w, r, maxRowsBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer u.remove()
+	order.Path = u.path
+	return s.run(ctx, r, inference.Order{Predict: order})
+}
+
+// A writingJSON holds the settings of a request that say how text is generated. They are those of assay predict.
+type writingJSON struct {
+	Length      int      `json:"length"`
+	Temperature *float64 `json:"temperature"`
+	TopP        float64  `json:"top_p"`
+	Seed        uint64   `json:"seed"`
+	Raw         bool     `json:"raw"`
+}
+
+var usualWriting = writingJSON{Length: 200, TopP: 1, Seed: 1}
+
+// check returns the settings in the form that a child takes, or an error that names a setting which is out of range.
+func (j writingJSON) check() (w inference.Writing, _ error) {
+	const maxLength, maxTemperature = 1024, 1e6
+	switch t := j.Temperature; {
+	case j.Length < 1 || j.Length > maxLength:
+		return w, badfield.Errorf("length", "must be a whole number from 1 to %d", maxLength)
+	case !(j.TopP > 0 && j.TopP <= 1):
+		return w, badfield.Errorf("top_p", "must be above 0 and at most 1")
+	case t != nil && *t != 0 && !(*t >= 1e-6 && *t <= maxTemperature):
+		return w, badfield.Errorf("temperature", "must be 0, or from 0.000001 to %.0f", maxTemperature)
+	}
+	sampling := predict.Sampling{Temperature: *cmp.Or(j.Temperature, new(-1.0)), TopP: j.TopP, Seed: j.Seed}
+	return inference.Writing{Sampling: sampling, Length: j.Length, Raw: j.Raw}, nil
+}
+
+// writingIn returns the settings of a writingJSON that are in a request's query.
+func writingIn(query url.Values) (inference.Writing, error) {
+	j := usualWriting
+	for _, setting := range []struct {
+		name string
+		into any
+	}{
+		{"length", &j.Length}, {"temperature", &j.Temperature}, {"top_p", &j.TopP}, {"seed", &j.Seed}, {"raw", &j.Raw},
+	} {
+		text := query.Get(setting.name)
+		if number, err := strconv.ParseFloat(text, 64); err == nil && strings.Contains(text, ".") {
+			text = strconv.FormatFloat(number, 'g', -1, 64) // JSON does not take a number such as .5.
 		}
-		text = append(text, next)
+		if text != "" && json.Unmarshal([]byte(text), setting.into) != nil {
+			return inference.Writing{}, badfield.Errorf(setting.name, "cannot be %.40q", text)
+		}
 	}
-	return map[string]string{"text": strings.ToValidUTF8(string(text), "?")}, nil
+	return j.check()
+}
+
+// A chatJSON is the request of POST /api/jobs/ID/chat.
+type chatJSON struct {
+	Messages []textmodel.Message `json:"messages"`
+	Base     bool                `json:"base"`
+	writingJSON
+}
+
+// checkMessages returns an error unless the messages are a chat that waits for the assistant's answer.
+func checkMessages(messages []textmodel.Message) error {
+	const maxMessages, maxBytes = 256, 64 << 10
+	size := 0
+	for i, m := range messages {
+		if size += len(m.Content); !slices.Contains([]string{"system", "user", "assistant"}, m.Role) {
+			return badfield.Errorf("messages",
+				"number %d has the role %.40q, and not system, user or assistant", i+1, m.Role)
+		}
+	}
+	if len(messages) > maxMessages || size > maxBytes {
+		return badfield.Errorf("messages", "may be %d at most, with %d bytes of text in all", maxMessages, maxBytes)
+	} else if n := len(messages); n == 0 || messages[n-1].Role != "user" || messages[n-1].Content == "" {
+		return badfield.Errorf("messages", "must end with a message from the user that is not empty")
+	}
+	return nil
+}
+
+// chat handles POST /api/jobs/ID/chat, which streams a pretrained model's next message as lines of JSON. Each line but
+// the last is {"piece": TEXT}, and the last is the whole answer.
+func (s *server) chat(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
+	body, err := web.Body(w, r)
+	if err != nil {
+		return nil, err
+	}
+	given, decoder := chatJSON{writingJSON: usualWriting}, json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&given); err != nil {
+		return nil, status.Errorf(codes.InvalidArgument,
+			`the request must be like {"messages": [{"role": "user", "content": "Hello"}]}: %.300v`, err)
+	}
+	writing, err := given.check()
+	if err := cmp.Or(checkMessages(given.Messages), err); err != nil {
+		return nil, err
+	}
+	lines := web.NewLines(w)
+	answer, err := s.runModel(ctx, modelRequest{
+		jobID: r.PathValue("id"), untuned: given.Base,
+		order: inference.Order{Chat: &inference.Chat{Messages: given.Messages, Writing: writing}},
+		show:  func(piece string) error { return lines.Send(map[string]string{"piece": piece}) },
+	})
+	if err == nil {
+		err = lines.Send(answer)
+	}
+	return nil, lines.End(err)
 }

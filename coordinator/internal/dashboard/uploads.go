@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/data/ingest"
@@ -70,10 +71,7 @@ func receive(w http.ResponseWriter, r *http.Request, maxBytes int64) (u upload, 
 func (u upload) remove() { _ = os.RemoveAll(u.dir) }
 
 // refuse turns an error from parsing the upload into an error for the visitor, without the coordinator's own paths.
-func (u upload) refuse(err error) error {
-	folder := filepath.Dir(u.path) + string(filepath.Separator)
-	return badfield.Errorf("file", "%s", strings.ReplaceAll(err.Error(), folder, ""))
-}
+func (u upload) refuse(err error) error { return inference.RefuseFile(u.path, err) }
 
 // withUpload receives a request's body and calls read with the upload. Only one upload is parsed at a time, and the
 // context that read gets ends after readingTimeout.

@@ -43,10 +43,11 @@ func (m *Meter) Blob(size int64, isModelFile bool) error {
 	return m.Pass(decodedCopies * size)
 }
 
-func (m *Meter) needed() int64 { return unmeteredBytes + m.kept + m.passing }
+// Needed returns the bytes that the call has reported, with what it holds besides.
+func (m *Meter) Needed() int64 { return unmeteredBytes + m.kept + m.passing }
 
 func (m *Meter) check() error {
-	if m.needed() > m.allowed {
+	if m.Needed() > m.allowed {
 		return errShort
 	}
 	return nil
@@ -80,7 +81,7 @@ func (b *Budget) Hold(ctx context.Context, account string, work func(*Meter) err
 			return nil, err
 		}
 		// The margin saves another attempt for the sake of a few shards.
-		allowed = max(m.needed(), min(m.needed()+usualCallBytes, b.Largest()))
+		allowed = max(m.Needed(), min(m.Needed()+usualCallBytes, b.Largest()))
 		leased = allowed
 	}
 }

@@ -1,15 +1,13 @@
 package referee
 
 import (
-	"bufio"
-	"encoding/gob"
 	"fmt"
 	"io"
-	"os"
 	"runtime/debug"
 	"sync"
 
 	"github.com/assay/assay/coordinator/internal/audit"
+	"github.com/assay/assay/coordinator/internal/process"
 	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/codec"
@@ -24,7 +22,7 @@ import (
 const Flag = "--referee-child"
 
 // The parent sends a setup and then orders. The child answers each order with reports, of which all but the last ask
-// for a supply. Both are the same program, so the messages need no version.
+// for a supply.
 type (
 	setup struct {
 		Threads      int
@@ -54,10 +52,8 @@ type (
 
 // A server is the state of a child process.
 type server struct {
-	input   io.Reader
-	orders  *gob.Decoder
-	reports *gob.Encoder
-	asking  sync.Mutex
+	process.Parent
+	asking sync.Mutex
 
 	machine     training.Machine
 	job         *jobspec.Brief
@@ -70,24 +66,15 @@ type server struct {
 	gpuFailure string
 }
 
-// Serve is the main function of a child. It never returns. The process ends when its parent closes standard input or
-// dies, even in the middle of a task.
+// Serve is the main function of a child. It never returns.
 func Serve() {
 	debug.SetGCPercent(25) // the heap is mostly tensors, so collecting often costs little
-	pending, arrived := io.Pipe()
-	go func() {
-		_, _ = io.Copy(arrived, os.Stdin) // any error means that the parent is gone
-		os.Exit(0)
-	}()
-	input := bufio.NewReader(pending)
-	s := &server{input: input, orders: gob.NewDecoder(input), reports: gob.NewEncoder(os.Stdout)}
-	fmt.Fprintln(os.Stderr, s.serve())
-	os.Exit(1)
+	process.Serve(func(parent process.Parent) error { return (&server{Parent: parent}).serve() })
 }
 
 func (s *server) serve() error {
 	var set setup
-	if err := s.orders.Decode(&set); err != nil {
+	if err := s.Orders.Decode(&set); err != nil {
 		return err
 	}
 	engine, err := kernel.Detect(set.Threads)
@@ -105,15 +92,15 @@ func (s *server) serve() error {
 	}
 	for {
 		var o order
-		if err := s.orders.Decode(&o); err != nil {
+		if err := s.Orders.Decode(&o); err != nil {
 			return err
 		}
 		if len(s.weights) != o.WeightsLength && o.WeightsLength > 0 {
 			s.weights = kernel.NewValues(o.WeightsLength)
 		}
-		if _, err := io.ReadFull(s.input, codec.Bytes(s.weights[:o.WeightsLength])); err != nil {
+		if _, err := io.ReadFull(s.Input, codec.Bytes(s.weights[:o.WeightsLength])); err != nil {
 			return err
-		} else if err := s.reports.Encode(s.answer(o)); err != nil {
+		} else if err := s.Reports.Encode(s.answer(o)); err != nil {
 			return err
 		}
 	}
@@ -184,9 +171,9 @@ func (s *server) fetch(hash blob.Hash) ([]byte, error) {
 func (s *server) ask(r report) (answer supply, err error) {
 	s.asking.Lock()
 	defer s.asking.Unlock()
-	if err := s.reports.Encode(r); err != nil {
+	if err := s.Reports.Encode(r); err != nil {
 		return answer, err
 	}
-	err = s.orders.Decode(&answer)
+	err = s.Orders.Decode(&answer)
 	return answer, err
 }

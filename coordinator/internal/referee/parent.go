@@ -1,30 +1,18 @@
 package referee
 
 import (
-	"bufio"
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/gob"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"os/exec"
-	"runtime"
-	"strings"
 
+	"github.com/assay/assay/coordinator/internal/process"
 	"github.com/assay/assay/internal/data/basecache"
 	"github.com/assay/assay/internal/engine/blob"
 )
 
 // A child is the parent's end of one child process.
 type child struct {
-	command *exec.Cmd
-	input   io.Writer
-	orders  *gob.Encoder
-	reports *gob.Decoder
-	stderr  firstBytes
+	*process.Process
 
 	// These are what the child has loaded.
 	queue   *Queue
@@ -32,39 +20,19 @@ type child struct {
 	base    *basecache.Lease
 }
 
-// firstBytes keeps the start of what is written to it.
-type firstBytes struct{ kept bytes.Buffer }
-
-func (b *firstBytes) Write(p []byte) (int, error) {
-	const most = 200
-	b.kept.Write(p[:min(len(p), most-b.kept.Len())])
-	return len(p), nil
-}
-
 // start starts a child, which ends by itself if the coordinator does.
 func start(s setup) (*child, error) {
-	program, err := os.Executable()
-	if runtime.GOOS == "linux" { // an upgrade may have replaced the file at the program's path
-		program, err = "/proc/self/exe", nil
-	}
+	started, err := process.Start(Flag)
 	if err != nil {
 		return nil, err
 	}
-	c := &child{command: exec.Command(program, Flag)}
-	c.command.Args[0], c.command.Stderr = os.Args[0], &c.stderr
-	input, inputErr := c.command.StdinPipe()
-	output, outputErr := c.command.StdoutPipe()
-	if err := cmp.Or(inputErr, outputErr, c.command.Start()); err != nil {
-		return nil, fmt.Errorf("cannot start a child process: %w", err)
-	}
-	c.input, c.orders, c.reports = input, gob.NewEncoder(input), gob.NewDecoder(bufio.NewReader(output))
-	_ = c.orders.Encode(s) // if the child has died, its first order finds that
-	return c, nil
+	_ = started.Orders.Encode(s) // if the child has died, its first order finds that
+	return &child{Process: started}, nil
 }
 
 // kill ends the child, and waits until it is gone.
 func (c *child) kill() {
-	_, _ = c.command.Process.Kill(), c.command.Wait() // the child may have ended, and may have been waited for
+	c.Kill()
 	if c.base != nil {
 		_ = c.base.Close() // a base that cannot be unmapped takes only address space
 	}
@@ -77,7 +45,7 @@ func (p *Panic) Error() string { return p.Text }
 
 // recompute has the child compute a task, and serves it the blobs that it asks for.
 func (c *child) recompute(ctx context.Context, config Config, q *Queue, o Order) (Result, error) {
-	defer context.AfterFunc(ctx, func() { _ = c.command.Process.Kill() })()
+	defer context.AfterFunc(ctx, c.Interrupt)()
 	m := order{Task: o.Task, Challenge: o.Challenge}
 	if c.queue != q {
 		m.JobID, m.Spec, c.weights = q.job.ID, q.job.Spec, blob.Hash{}
@@ -86,13 +54,13 @@ func (c *child) recompute(ctx context.Context, config Config, q *Queue, o Order)
 		m.Weights, m.WeightsLength = o.WeightsHash, q.job.Model.Size()
 	}
 	c.queue, c.weights = q, o.WeightsHash
-	err := c.orders.Encode(m)
+	err := c.Orders.Encode(m)
 	if err == nil && m.WeightsLength > 0 {
-		_, err = io.CopyBuffer(struct{ io.Writer }{c.input}, o.Weights, make([]byte, 64<<10))
+		_, err = io.CopyBuffer(struct{ io.Writer }{c.Input}, o.Weights, make([]byte, 64<<10))
 	}
 	for err == nil {
 		var r report
-		err = c.reports.Decode(&r)
+		err = c.Reports.Decode(&r)
 		switch {
 		case err != nil:
 		case r.Panic != "":
@@ -106,12 +74,11 @@ func (c *child) recompute(ctx context.Context, config Config, q *Queue, o Order)
 			if answer, err = c.supply(ctx, config, r); err != nil {
 				return Result{}, err
 			}
-			err = c.orders.Encode(answer)
+			err = c.Orders.Encode(answer)
 		}
 	}
 	c.kill()
-	return Result{}, fmt.Errorf("the child process that referees has failed (%s): %w; %s",
-		c.command.ProcessState, err, strings.SplitN(c.stderr.kept.String(), "\n", 2)[0])
+	return Result{}, c.Failure("referees", err)
 }
 
 // supply gets what a child has asked for.

@@ -83,7 +83,7 @@ func TestJobsShareAFewChildren(t *testing.T) {
 func TestAChildsCrashEndsOnlyItsTask(t *testing.T) {
 	s := newSubjects(t, "seed: 1")[0]
 	s.wantRight(t, audit.Leader)
-	jobtest.Check(t, s.pool.idle[0].command.Process.Kill())
+	s.pool.idle[0].Interrupt()
 	if _, err := s.run(t.Context(), audit.Leader); err == nil || !strings.Contains(err.Error(), "child process") {
 		t.Errorf("the error is %v", err)
 	}

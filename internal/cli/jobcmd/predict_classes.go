@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 
 	"github.com/assay/assay/internal/cli/app"
@@ -15,23 +14,23 @@ import (
 	"github.com/assay/assay/internal/data/ingest/record"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/engine/predict"
-	"github.com/assay/assay/internal/sys/usererr"
+	"github.com/assay/assay/internal/job/textmodel"
 )
 
 // classify prints the class that an encoder finds likeliest for a text. If input names a file, classify does so for the
 // text in the given column of each row.
-func (a *commands) classify(ctx context.Context, m textModel, input, column string, flags rowFlags) error {
+func (a *commands) classify(ctx context.Context, m *textmodel.Model, input, column string, flags rowFlags) error {
 	if info, err := os.Stat(input); err == nil && info.Mode().IsRegular() || record.IsFileName(input) {
 		return a.classifyFile(ctx, m, input, column, flags)
 	}
-	row, cut, err := m.classify(input, input, flags.top)
+	row, cut, err := classifyText(m, input, input, flags.top)
 	if err != nil {
 		return err
 	} else if cut > 0 {
-		a.Progress.Note("the model reads %d tokens, so the last %d of the text are left out", m.context(), cut)
+		a.Progress.Note("the model reads %d tokens, so the last %d of the text are left out", m.Context(), cut)
 	}
 	if flags.csv {
-		return a.writePredictions([]prediction{row.withID(input, flags)}, predictionNames{"text", nil, m.tuned.Classes})
+		return a.writePredictions([]prediction{row.withID(input, flags)}, predictionNames{"text", nil, m.Classes})
 	}
 	return a.Report(map[string]any{"predictions": []prediction{row}}, func(t *app.Table) {
 		for i, c := range row.Chances {
@@ -44,9 +43,9 @@ func (a *commands) classify(ctx context.Context, m textModel, input, column stri
 
 // classifyFile prints the class of each row of a file. It reads the whole file first, so that a bad row is found before
 // any time is spent on the others.
-func (a *commands) classifyFile(ctx context.Context, m textModel, path, column string, flags rowFlags) error {
+func (a *commands) classifyFile(ctx context.Context, m *textmodel.Model, path, column string, flags rowFlags) error {
 	var places, texts, ids []string
-	names := predictionNames{id: "row", classes: m.tuned.Classes}
+	names := predictionNames{id: "row", classes: m.Classes}
 	if err := ingest.ReadRecords(ctx, flags.source(path), func(_ dataset.Split, r record.Record) error {
 		if idColumn := cmp.Or(flags.id, r.IDColumn()); len(ids) == 0 && idColumn != "" {
 			names.id, flags.id = idColumn, idColumn
@@ -67,7 +66,7 @@ func (a *commands) classifyFile(ctx context.Context, m textModel, path, column s
 	predictions, cutRows := make([]prediction, len(texts)), 0
 	for i, text := range texts {
 		a.Progress.ShowCount("rows classified", int64(i), int64(len(texts)))
-		row, cut, err := m.classify(places[i], text, flags.top)
+		row, cut, err := classifyText(m, places[i], text, flags.top)
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
@@ -75,7 +74,7 @@ func (a *commands) classifyFile(ctx context.Context, m textModel, path, column s
 	}
 	a.Progress.Clear()
 	if cutRows > 0 {
-		a.Progress.Note("rows cut to the %d tokens that the model reads: %d", m.context(), cutRows)
+		a.Progress.Note("rows cut to the %d tokens that the model reads: %d", m.Context(), cutRows)
 	}
 	return a.reportPredictions(predictions, names, flags)
 }
@@ -89,25 +88,13 @@ func (p prediction) withID(id string, flags rowFlags) prediction {
 	return p
 }
 
-// context returns the most tokens that the model reads.
-func (m textModel) context() int {
-	positions := m.tuned.Model.Config.Positions
-	return min(cmp.Or(m.text.Positions, positions), positions)
-}
-
-// classify returns an encoder's prediction for a text, under the given name, and the number of the text's tokens that
-// did not fit in the model's context.
-func (m textModel) classify(name, text string, top int) (_ prediction, cut int, _ error) {
-	ids, cut, err := m.text.ClassifierInput(text, m.context())
-	if err != nil {
-		return prediction{}, 0, usererr.Wrap(err)
-	}
-	probabilities, err := m.Classify(ids)
+// classifyText returns an encoder's prediction for a text, under the given name, and the number of the text's tokens
+// that did not fit in the model's context.
+func classifyText(m *textmodel.Model, name, text string, top int) (_ prediction, cut int, _ error) {
+	label, cut, err := m.Classify(text)
 	if err != nil {
 		return prediction{}, 0, err
 	}
-	best := max(slices.Index(probabilities, slices.Max(probabilities)), 0)
-	label := predict.Label{Class: m.tuned.Classes[best], Value: probabilities[best], Probabilities: probabilities}
-	answer := predict.NewAnswer(name, "", []predict.Label{label}, m.tuned.Classes, top)
-	return prediction{answer, probabilities}, cut, nil
+	answer := predict.NewAnswer(name, "", []predict.Label{label}, m.Classes, top)
+	return prediction{answer, label.Probabilities}, cut, nil
 }

@@ -3,16 +3,14 @@ package jobcmd
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/assay/assay/internal/cli/datacmd"
-	"github.com/assay/assay/internal/data/example"
 	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/engine/predict"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/textmodel"
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
@@ -25,13 +23,6 @@ type prompting struct {
 
 // promptingFlags lists the names of the flags in prompting.
 var promptingFlags = []string{"base", "system", "text", "raw", "top-p"}
-
-// A textModel is a pretrained model that is ready to run.
-type textModel struct {
-	*predict.Text
-	tuned *modelfolder.Tuned
-	text  *example.Model
-}
 
 // predictText runs the pretrained model or the adapter at source on one text.
 func (a *commands) predictText(ctx context.Context, machine training.Machine, source, input string, s sampling,
@@ -51,89 +42,35 @@ func (a *commands) predictText(ctx context.Context, machine training.Machine, so
 	}
 	defer base.Close()
 	a.Progress.Clear()
-	m := textModel{tuned: tuned}
-	m.text, err = example.ParseModel(source, tuned.Files)
+	m, err := textmodel.New(source, tuned, base.Base(), machine)
 	if err != nil {
 		return usererr.Wrap(err)
 	}
-	m.Text = predict.NewText(tuned.Model, tuned.Weights, base.Base(), machine)
 	defer m.Close()
 	if tuned.Model.Config.Encoder {
 		return a.classify(ctx, m, input, p.column, rows)
 	} else if rows.csv || rows.topText != "" {
 		return errNoRowsOfText
 	}
-	prompt, err := m.prompt(input, p)
+	prompt, err := m.Prompt(textmodel.Question(p.system, input), p.raw)
 	if err != nil {
 		return usererr.Wrap(err)
 	}
 	return a.generate(ctx, m, prompt, s, p)
 }
 
-// isChat reports whether a prompt is put in the model's chat template.
-func (m textModel) isChat(p prompting) bool { return m.text.Template != nil && !p.raw }
-
-// prompt returns the tokens that the model continues.
-func (m textModel) prompt(input string, p prompting) (ids []int32, err error) {
-	switch {
-	case m.isChat(p):
-		ids, err = m.text.ChatPrompt(p.system, input)
-	case p.system != "": // Training puts a row's system prompt in front of a plain prompt in the same way.
-		ids, err = m.text.PlainPrompt(p.system + "\n\n" + input)
-	default:
-		ids, err = m.text.PlainPrompt(input)
-	}
-	if most := m.tuned.Model.Config.Positions; err == nil && (len(ids) >= most || len(ids) == 0) {
-		return nil, fmt.Errorf("the prompt has %d tokens, and the model can continue 1 to %d", len(ids), most-1)
-	}
-	return ids, err
-}
-
-// generationJSON is what assay predict --json prints for a pretrained model that generates.
-type generationJSON struct {
-	// Text is what the model has written, without the prompt and without the token that ended it.
-	Text string `json:"text"`
-	// FinishReason is "stop" if the model ended its answer, and "length" if it ran out of tokens first.
-	FinishReason string  `json:"finish_reason"`
-	PromptIDs    []int32 `json:"prompt_ids"`
-	// OutputIDs includes the token that ended the answer.
-	OutputIDs       []int32 `json:"output_ids"`
-	TokensPerSecond float64 `json:"tokens_per_second"`
-}
-
 // generate prints the model's continuation of a prompt, as it is written.
-func (a *commands) generate(ctx context.Context, m textModel, prompt []int32, s sampling, p prompting) error {
-	decoder, err := m.text.Tokenizer.NewDecoder()
-	if err != nil {
-		return usererr.Wrap(err)
-	}
-	if !m.isChat(p) { // The continuation is not the start of a text, whose first space some decoders drop.
-		for _, id := range prompt {
-			decoder.Add(id)
-		}
-		decoder.End()
-	}
-	result := generationJSON{FinishReason: "length", PromptIDs: prompt, OutputIDs: []int32{}}
+func (a *commands) generate(ctx context.Context, m *textmodel.Model, prompt textmodel.Prompt, s sampling, p prompting,
+) error {
 	var writeErr error
-	show := func(text string) {
-		result.Text += text
+	show := func(text string) (more bool) {
 		if !a.JSON && writeErr == nil {
 			_, writeErr = io.WriteString(a.Stdout, text)
 		}
-	}
-	stops, began := m.text.StopTokens(), time.Now()
-	draws := predict.Sampling{Temperature: s.temperature, TopP: p.topP, Seed: s.seed}
-	err = m.Generate(prompt, int(s.length), draws, func(token int32) bool {
-		result.OutputIDs = append(result.OutputIDs, token)
-		if slices.Contains(stops, token) {
-			result.FinishReason = "stop"
-			return false
-		}
-		show(decoder.Add(token))
 		return writeErr == nil && ctx.Err() == nil
-	})
-	show(decoder.End())
-	result.TokensPerSecond = float64(len(result.OutputIDs)) / max(time.Since(began), 1).Seconds()
+	}
+	draws := predict.Sampling{Temperature: s.temperature, TopP: p.topP, Seed: s.seed}
+	result, err := m.Generate(prompt, int(s.length), draws, show)
 	if a.JSON {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err

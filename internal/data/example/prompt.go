@@ -22,15 +22,11 @@ func (m *Model) AlpacaTemplate() string {
 		`{% else %}{{ message['content'] + eos_token }}{% endif %}{% endfor %}`
 }
 
-// ChatPrompt returns the tokens that ask the model to answer a question, after an optional system prompt. They are
-// the tokens that come before the answer in a training row of the same chat.
-func (m *Model) ChatPrompt(system, question string) ([]int32, error) {
+// ChatPrompt returns the tokens that ask the model for the next message of a chat. They are the tokens that come before
+// that message in a training row of the same chat.
+func (m *Model) ChatPrompt(messages []chat.Message) ([]int32, error) {
 	if m.Template == nil {
 		return nil, errors.New("the model has no chat template")
-	}
-	messages := []chat.Message{chat.Say("user", question)}
-	if system != "" {
-		messages = slices.Insert(messages, 0, chat.Say("system", system))
 	}
 	text, err := m.Template.Render(chat.Conversation{Messages: messages}, true)
 	if err != nil {

@@ -151,3 +151,6 @@ func (c *Config) parameters(classes int) ([]Parameter, error) {
 	}
 	return b.listed, nil
 }
+
+// CacheValues returns how many values of keys and values a model that generates remembers for each token.
+func (c *Config) CacheValues() int { return 2 * c.Layers * c.keyHeads * c.headWidth }

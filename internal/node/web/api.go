@@ -177,25 +177,14 @@ func forwardStream(
 		return err
 	}
 	_, _ = stream.SendMsg(request), stream.CloseSend() // RecvMsg reports any failure of these.
-	control := http.NewResponseController(w)
-	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
-	for first := true; err == nil; first = false {
+	lines := NewLines(w)
+	for err == nil {
 		m := newMessage(replyType)
-		var line any
-		err = stream.RecvMsg(m)
-		switch {
-		case err == nil:
-			line = JSON(m)
-		case errors.Is(err, io.EOF):
-			return nil
-		case first:
-			return err
-		default:
-			line = map[string]errorBody{"error": errorBodyOf(err)}
+		if err = stream.RecvMsg(m); errors.Is(err, io.EOF) {
+			return lines.End(nil)
+		} else if err == nil {
+			err = lines.Send(JSON(m))
 		}
-		w.Header().Set("Content-Type", "application/x-ndjson")
-		deadlineErr := control.SetWriteDeadline(time.Now().Add(stallTimeout))
-		err = errors.Join(err, deadlineErr, json.NewEncoder(w).Encode(line), control.Flush())
 	}
-	return nil
+	return lines.End(err)
 }

@@ -5,6 +5,7 @@ import { showFailure } from "../kit/actions.js";
 import { ApiError, fetchJSON, messageOf, poll } from "../kit/api.js";
 import { h, pageElement } from "../kit/dom.js";
 import { brand, field, footnote, form, notice, themeButton } from "../kit/parts.js";
+import { chatPage } from "./chat.js";
 import { jobPage } from "./job.js";
 import { moneyPage } from "./money.js";
 import { newJobPage } from "./new.js";
@@ -22,6 +23,7 @@ const routes = [
   [/^new$/, "new", newJobPage],
   [/^jobs\/(\w+)$/, "jobs", jobPage],
   [/^jobs\/(\w+)\/test$/, "jobs", testPage],
+  [/^jobs\/(\w+)\/chat$/, "jobs", chatPage],
   [/^workers$/, "workers", workersPage],
   [/^workers\/(\w+)$/, "workers", workerPage],
   [/^money$/, "money", moneyPage],

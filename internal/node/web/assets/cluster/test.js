@@ -202,12 +202,7 @@ function results(test, preview, baseline) {
 export async function testPage({ root, id }) {
   const { job } = await call("JobService/GetJob", { id });
   if (!job) return;
-  if (job.spec?.model?.pretrained || job.spec?.model?.onnx?.base) {
-    const kind = job.spec.model.pretrained ? "a pretrained model" : "a model with a base";
-    const advice = `The dashboard does not run ${kind}. Use assay job download, and then assay predict.`;
-    root.append(h("div", "stack", h("h1", "", "Test ", titleOf(job)), notice(advice)));
-    return;
-  }
+  if (job.spec?.model?.pretrained) return location.replace(`#/jobs/${id}/chat`);
   const preview = /** @type {Preview} */ (await fetchJSON(`previews/${job.spec?.dataset?.hash}`));
   const outcome = h("div", { class: "stack", "aria-live": "polite" });
   const run = async () => {
