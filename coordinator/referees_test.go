@@ -114,12 +114,13 @@ func TestWithoutASecondMachineAWorkerLosesOnlyTheJob(t *testing.T) {
 	c := newSecuredCluster(t, 1, tooLargeForTheLeader)
 	c.referee(peer.Honest)
 	suspect := c.invited(func(ctx context.Context, w *peer.Work) (training.Update, error) {
-		if w.Job.Rounds == 20 {
+		// A second wrong task could still be under audit when the second machine joins, and would then convict.
+		if w.Job.Rounds == 20 && w.Task.Index == 0 {
 			return once(5, 1e-4)(ctx, w)
 		}
 		return peer.Honest(ctx, w)
 	})
-	s := c.submit(small(t, "rounds: 20"))
+	s := c.submit(small(t, "rounds: 20\naudit_rate: 1"))
 	s.await("the dismissal", because("1 shut out of the job"))
 	c.submit(small(t, "rounds: 3")).succeed()
 	c.invited(peer.Honest)

@@ -24,6 +24,9 @@ func transpose4AVX2(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, 
 func transpose8AVX2(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, rows, cols []int)
 
 //go:noescape
+func packStripsAVX2(dst, src *float32, cols []int, strips, apart, step int)
+
+//go:noescape
 func rowPackerF32AVX2(dst *float32, cols []int, src *byte, step, depth int)
 
 //go:noescape
@@ -96,6 +99,9 @@ func whereAVX2(dst, condition, a, b []float32)
 func fillAVX2(dst []float32, s float32)
 
 //go:noescape
+func prefetchAVX2(a []float32)
+
+//go:noescape
 func fromPixelsAVX2(dst []float32, pixels []byte)
 
 //go:noescape
@@ -123,6 +129,18 @@ func squaresAVX2(a []float32, tail *[64]float32) float32
 func largestAVX2(a []float32) float32
 
 //go:noescape
+func fillRowsAVX2(dst *float32, values []float32, cols int)
+
+//go:noescape
+func subFromRowsAVX2(dst, a *float32, values []float32, cols int)
+
+//go:noescape
+func sumEachRowAVX2(dst []float32, a *float32, cols int)
+
+//go:noescape
+func largestOfEachRowAVX2(dst []float32, a *float32, cols int)
+
+//go:noescape
 func sixProductsAVX2(sums *[6]float32, vectors *[6]*float32, n, step int)
 
 //go:noescape
@@ -138,6 +156,12 @@ func poolShareAVX2(y, x, dy, dx *float32, runs []int, outStep, inStep, channels 
 func poolClaimAVX2(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)
 
 //go:noescape
+func poolMaxApartAVX2(y, x, dy, dx *float32, corners, taps []int, channels int)
+
+//go:noescape
+func poolClaimApartAVX2(y, x, dy, dx *float32, corners, taps []int, channels int)
+
+//go:noescape
 func descendAVX2(dst, params, grad []float32, c *[5]float32)
 
 //go:noescape
@@ -147,50 +171,58 @@ func momentumAVX2(dst, params, grad, velocity []float32, c *[5]float32)
 func adamAVX2(dst, params, grad, mean, variance []float32, c *[9]float32)
 
 var avx2 = simd{
-	name:          "avx2",
-	lanes:         8,
-	tileRows:      6,
-	copy1:         copy1AVX2,
-	copy4:         copy4AVX2,
-	copy8:         copy8AVX2,
-	transpose4:    transpose4AVX2,
-	transpose8:    transpose8AVX2,
-	add:           addAVX2,
-	addScalar:     addScalarAVX2,
-	sub:           subAVX2,
-	mul:           mulAVX2,
-	mulScalar:     mulScalarAVX2,
-	div:           divAVX2,
-	divScalar:     divScalarAVX2,
-	fmaScalar:     fmaScalarAVX2,
-	sqrt:          sqrtAVX2,
-	relu:          reluAVX2,
-	reluGrad:      reluGradAVX2,
-	less:          lessAVX2,
-	equal:         equalAVX2,
-	where:         whereAVX2,
-	fill:          fillAVX2,
-	fromPixels:    fromPixelsAVX2,
-	exp:           expAVX2,
-	sigmoid:       sigmoidAVX2,
-	log:           logAVX2,
-	rational:      rationalAVX2,
-	sum:           sumAVX2,
-	nonFinite:     nonFiniteAVX2,
-	squares:       squaresAVX2,
-	largest:       largestAVX2,
-	sixProducts:   sixProductsAVX2,
-	poolMax:       poolMaxAVX2,
-	poolSum:       poolSumAVX2,
-	poolShare:     poolShareAVX2,
-	poolClaim:     poolClaimAVX2,
-	descend:       descendAVX2,
-	momentum:      momentumAVX2,
-	adam:          adamAVX2,
-	columnPackers: []columnPacker{columnPackerF32AVX2, columnPackerBF16AVX2, columnPackerF16AVX2},
-	columnSummers: []columnSummer{columnSummerF32AVX2, columnSummerBF16AVX2, columnSummerF16AVX2},
-	rowPackers:    []rowPacker{rowPackerF32AVX2, rowPackerBF16AVX2, rowPackerF16AVX2},
-	tiles:         []tile{tile1AVX2, tile2AVX2},
+	name:             "avx2",
+	lanes:            8,
+	tileRows:         6,
+	copy1:            copy1AVX2,
+	copy4:            copy4AVX2,
+	copy8:            copy8AVX2,
+	transpose4:       transpose4AVX2,
+	transpose8:       transpose8AVX2,
+	packStrips:       packStripsAVX2,
+	add:              addAVX2,
+	addScalar:        addScalarAVX2,
+	sub:              subAVX2,
+	mul:              mulAVX2,
+	mulScalar:        mulScalarAVX2,
+	div:              divAVX2,
+	divScalar:        divScalarAVX2,
+	fmaScalar:        fmaScalarAVX2,
+	sqrt:             sqrtAVX2,
+	relu:             reluAVX2,
+	reluGrad:         reluGradAVX2,
+	less:             lessAVX2,
+	equal:            equalAVX2,
+	where:            whereAVX2,
+	fill:             fillAVX2,
+	prefetch:         prefetchAVX2,
+	fromPixels:       fromPixelsAVX2,
+	exp:              expAVX2,
+	sigmoid:          sigmoidAVX2,
+	log:              logAVX2,
+	rational:         rationalAVX2,
+	sum:              sumAVX2,
+	nonFinite:        nonFiniteAVX2,
+	squares:          squaresAVX2,
+	largest:          largestAVX2,
+	fillRows:         fillRowsAVX2,
+	subFromRows:      subFromRowsAVX2,
+	sumEachRow:       sumEachRowAVX2,
+	largestOfEachRow: largestOfEachRowAVX2,
+	sixProducts:      sixProductsAVX2,
+	poolMax:          poolMaxAVX2,
+	poolSum:          poolSumAVX2,
+	poolShare:        poolShareAVX2,
+	poolClaim:        poolClaimAVX2,
+	poolMaxApart:     poolMaxApartAVX2,
+	poolClaimApart:   poolClaimApartAVX2,
+	descend:          descendAVX2,
+	momentum:         momentumAVX2,
+	adam:             adamAVX2,
+	columnPackers:    []columnPacker{columnPackerF32AVX2, columnPackerBF16AVX2, columnPackerF16AVX2},
+	columnSummers:    []columnSummer{columnSummerF32AVX2, columnSummerBF16AVX2, columnSummerF16AVX2},
+	rowPackers:       []rowPacker{rowPackerF32AVX2, rowPackerBF16AVX2, rowPackerF16AVX2},
+	tiles:            []tile{tile1AVX2, tile2AVX2},
 }
 
 //go:noescape
@@ -216,6 +248,9 @@ func transpose4AVX512(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int
 
 //go:noescape
 func transpose8AVX512(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, rows, cols []int)
+
+//go:noescape
+func packStripsAVX512(dst, src *float32, cols []int, strips, apart, step int)
 
 //go:noescape
 func rowPackerF32AVX512(dst *float32, cols []int, src *byte, step, depth int)
@@ -290,6 +325,9 @@ func whereAVX512(dst, condition, a, b []float32)
 func fillAVX512(dst []float32, s float32)
 
 //go:noescape
+func prefetchAVX512(a []float32)
+
+//go:noescape
 func fromPixelsAVX512(dst []float32, pixels []byte)
 
 //go:noescape
@@ -317,6 +355,18 @@ func squaresAVX512(a []float32, tail *[64]float32) float32
 func largestAVX512(a []float32) float32
 
 //go:noescape
+func fillRowsAVX512(dst *float32, values []float32, cols int)
+
+//go:noescape
+func subFromRowsAVX512(dst, a *float32, values []float32, cols int)
+
+//go:noescape
+func sumEachRowAVX512(dst []float32, a *float32, cols int)
+
+//go:noescape
+func largestOfEachRowAVX512(dst []float32, a *float32, cols int)
+
+//go:noescape
 func sixProductsAVX512(sums *[6]float32, vectors *[6]*float32, n, step int)
 
 //go:noescape
@@ -332,6 +382,12 @@ func poolShareAVX512(y, x, dy, dx *float32, runs []int, outStep, inStep, channel
 func poolClaimAVX512(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)
 
 //go:noescape
+func poolMaxApartAVX512(y, x, dy, dx *float32, corners, taps []int, channels int)
+
+//go:noescape
+func poolClaimApartAVX512(y, x, dy, dx *float32, corners, taps []int, channels int)
+
+//go:noescape
 func descendAVX512(dst, params, grad []float32, c *[5]float32)
 
 //go:noescape
@@ -341,48 +397,56 @@ func momentumAVX512(dst, params, grad, velocity []float32, c *[5]float32)
 func adamAVX512(dst, params, grad, mean, variance []float32, c *[9]float32)
 
 var avx512 = simd{
-	name:          "avx512",
-	lanes:         16,
-	tileRows:      8,
-	copy1:         copy1AVX512,
-	copy4:         copy4AVX512,
-	copy8:         copy8AVX512,
-	transpose4:    transpose4AVX512,
-	transpose8:    transpose8AVX512,
-	add:           addAVX512,
-	addScalar:     addScalarAVX512,
-	sub:           subAVX512,
-	mul:           mulAVX512,
-	mulScalar:     mulScalarAVX512,
-	div:           divAVX512,
-	divScalar:     divScalarAVX512,
-	fmaScalar:     fmaScalarAVX512,
-	sqrt:          sqrtAVX512,
-	relu:          reluAVX512,
-	reluGrad:      reluGradAVX512,
-	less:          lessAVX512,
-	equal:         equalAVX512,
-	where:         whereAVX512,
-	fill:          fillAVX512,
-	fromPixels:    fromPixelsAVX512,
-	exp:           expAVX512,
-	sigmoid:       sigmoidAVX512,
-	log:           logAVX512,
-	rational:      rationalAVX512,
-	sum:           sumAVX512,
-	nonFinite:     nonFiniteAVX512,
-	squares:       squaresAVX512,
-	largest:       largestAVX512,
-	sixProducts:   sixProductsAVX512,
-	poolMax:       poolMaxAVX512,
-	poolSum:       poolSumAVX512,
-	poolShare:     poolShareAVX512,
-	poolClaim:     poolClaimAVX512,
-	descend:       descendAVX512,
-	momentum:      momentumAVX512,
-	adam:          adamAVX512,
-	columnPackers: []columnPacker{columnPackerF32AVX512, columnPackerBF16AVX512, columnPackerF16AVX512},
-	columnSummers: []columnSummer{columnSummerF32AVX512, columnSummerBF16AVX512, columnSummerF16AVX512},
-	rowPackers:    []rowPacker{rowPackerF32AVX512, rowPackerBF16AVX512, rowPackerF16AVX512},
-	tiles:         []tile{tile1AVX512, tile2AVX512, tile3AVX512},
+	name:             "avx512",
+	lanes:            16,
+	tileRows:         8,
+	copy1:            copy1AVX512,
+	copy4:            copy4AVX512,
+	copy8:            copy8AVX512,
+	transpose4:       transpose4AVX512,
+	transpose8:       transpose8AVX512,
+	packStrips:       packStripsAVX512,
+	add:              addAVX512,
+	addScalar:        addScalarAVX512,
+	sub:              subAVX512,
+	mul:              mulAVX512,
+	mulScalar:        mulScalarAVX512,
+	div:              divAVX512,
+	divScalar:        divScalarAVX512,
+	fmaScalar:        fmaScalarAVX512,
+	sqrt:             sqrtAVX512,
+	relu:             reluAVX512,
+	reluGrad:         reluGradAVX512,
+	less:             lessAVX512,
+	equal:            equalAVX512,
+	where:            whereAVX512,
+	fill:             fillAVX512,
+	prefetch:         prefetchAVX512,
+	fromPixels:       fromPixelsAVX512,
+	exp:              expAVX512,
+	sigmoid:          sigmoidAVX512,
+	log:              logAVX512,
+	rational:         rationalAVX512,
+	sum:              sumAVX512,
+	nonFinite:        nonFiniteAVX512,
+	squares:          squaresAVX512,
+	largest:          largestAVX512,
+	fillRows:         fillRowsAVX512,
+	subFromRows:      subFromRowsAVX512,
+	sumEachRow:       sumEachRowAVX512,
+	largestOfEachRow: largestOfEachRowAVX512,
+	sixProducts:      sixProductsAVX512,
+	poolMax:          poolMaxAVX512,
+	poolSum:          poolSumAVX512,
+	poolShare:        poolShareAVX512,
+	poolClaim:        poolClaimAVX512,
+	poolMaxApart:     poolMaxApartAVX512,
+	poolClaimApart:   poolClaimApartAVX512,
+	descend:          descendAVX512,
+	momentum:         momentumAVX512,
+	adam:             adamAVX512,
+	columnPackers:    []columnPacker{columnPackerF32AVX512, columnPackerBF16AVX512, columnPackerF16AVX512},
+	columnSummers:    []columnSummer{columnSummerF32AVX512, columnSummerBF16AVX512, columnSummerF16AVX512},
+	rowPackers:       []rowPacker{rowPackerF32AVX512, rowPackerBF16AVX512, rowPackerF16AVX512},
+	tiles:            []tile{tile1AVX512, tile2AVX512, tile3AVX512},
 }

@@ -30,6 +30,9 @@ func transpose4NEON(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, 
 func transpose8NEON(dst, src *float32, dstRows, srcRows, dstCols, srcCols *int, rows, cols []int)
 
 //go:noescape
+func packStripsNEON(dst, src *float32, cols []int, strips, apart, step int)
+
+//go:noescape
 func rowPackerF32NEON(dst *float32, cols []int, src *byte, step, depth int)
 
 //go:noescape
@@ -102,6 +105,9 @@ func whereNEON(dst, condition, a, b []float32)
 func fillNEON(dst []float32, s float32)
 
 //go:noescape
+func prefetchNEON(a []float32)
+
+//go:noescape
 func fromPixelsNEON(dst []float32, pixels []byte)
 
 //go:noescape
@@ -129,6 +135,18 @@ func squaresNEON(a []float32, tail *[64]float32) float32
 func largestNEON(a []float32) float32
 
 //go:noescape
+func fillRowsNEON(dst *float32, values []float32, cols int)
+
+//go:noescape
+func subFromRowsNEON(dst, a *float32, values []float32, cols int)
+
+//go:noescape
+func sumEachRowNEON(dst []float32, a *float32, cols int)
+
+//go:noescape
+func largestOfEachRowNEON(dst []float32, a *float32, cols int)
+
+//go:noescape
 func sixProductsNEON(sums *[6]float32, vectors *[6]*float32, n, step int)
 
 //go:noescape
@@ -144,6 +162,12 @@ func poolShareNEON(y, x, dy, dx *float32, runs []int, outStep, inStep, channels 
 func poolClaimNEON(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)
 
 //go:noescape
+func poolMaxApartNEON(y, x, dy, dx *float32, corners, taps []int, channels int)
+
+//go:noescape
+func poolClaimApartNEON(y, x, dy, dx *float32, corners, taps []int, channels int)
+
+//go:noescape
 func descendNEON(dst, params, grad []float32, c *[5]float32)
 
 //go:noescape
@@ -153,48 +177,56 @@ func momentumNEON(dst, params, grad, velocity []float32, c *[5]float32)
 func adamNEON(dst, params, grad, mean, variance []float32, c *[9]float32)
 
 var neon = simd{
-	name:          "neon",
-	lanes:         4,
-	tileRows:      6,
-	copy1:         copy1NEON,
-	copy4:         copy4NEON,
-	copy8:         copy8NEON,
-	transpose4:    transpose4NEON,
-	transpose8:    transpose8NEON,
-	add:           addNEON,
-	addScalar:     addScalarNEON,
-	sub:           subNEON,
-	mul:           mulNEON,
-	mulScalar:     mulScalarNEON,
-	div:           divNEON,
-	divScalar:     divScalarNEON,
-	fmaScalar:     fmaScalarNEON,
-	sqrt:          sqrtNEON,
-	relu:          reluNEON,
-	reluGrad:      reluGradNEON,
-	less:          lessNEON,
-	equal:         equalNEON,
-	where:         whereNEON,
-	fill:          fillNEON,
-	fromPixels:    fromPixelsNEON,
-	exp:           expNEON,
-	sigmoid:       sigmoidNEON,
-	log:           logNEON,
-	rational:      rationalNEON,
-	sum:           sumNEON,
-	nonFinite:     nonFiniteNEON,
-	squares:       squaresNEON,
-	largest:       largestNEON,
-	sixProducts:   sixProductsNEON,
-	poolMax:       poolMaxNEON,
-	poolSum:       poolSumNEON,
-	poolShare:     poolShareNEON,
-	poolClaim:     poolClaimNEON,
-	descend:       descendNEON,
-	momentum:      momentumNEON,
-	adam:          adamNEON,
-	columnPackers: []columnPacker{columnPackerF32NEON, columnPackerBF16NEON, columnPackerF16NEON},
-	columnSummers: []columnSummer{columnSummerF32NEON, columnSummerBF16NEON, columnSummerF16NEON},
-	rowPackers:    []rowPacker{rowPackerF32NEON, rowPackerBF16NEON, rowPackerF16NEON},
-	tiles:         []tile{tile1NEON, tile2NEON, tile3NEON, tile4NEON},
+	name:             "neon",
+	lanes:            4,
+	tileRows:         6,
+	copy1:            copy1NEON,
+	copy4:            copy4NEON,
+	copy8:            copy8NEON,
+	transpose4:       transpose4NEON,
+	transpose8:       transpose8NEON,
+	packStrips:       packStripsNEON,
+	add:              addNEON,
+	addScalar:        addScalarNEON,
+	sub:              subNEON,
+	mul:              mulNEON,
+	mulScalar:        mulScalarNEON,
+	div:              divNEON,
+	divScalar:        divScalarNEON,
+	fmaScalar:        fmaScalarNEON,
+	sqrt:             sqrtNEON,
+	relu:             reluNEON,
+	reluGrad:         reluGradNEON,
+	less:             lessNEON,
+	equal:            equalNEON,
+	where:            whereNEON,
+	fill:             fillNEON,
+	prefetch:         prefetchNEON,
+	fromPixels:       fromPixelsNEON,
+	exp:              expNEON,
+	sigmoid:          sigmoidNEON,
+	log:              logNEON,
+	rational:         rationalNEON,
+	sum:              sumNEON,
+	nonFinite:        nonFiniteNEON,
+	squares:          squaresNEON,
+	largest:          largestNEON,
+	fillRows:         fillRowsNEON,
+	subFromRows:      subFromRowsNEON,
+	sumEachRow:       sumEachRowNEON,
+	largestOfEachRow: largestOfEachRowNEON,
+	sixProducts:      sixProductsNEON,
+	poolMax:          poolMaxNEON,
+	poolSum:          poolSumNEON,
+	poolShare:        poolShareNEON,
+	poolClaim:        poolClaimNEON,
+	poolMaxApart:     poolMaxApartNEON,
+	poolClaimApart:   poolClaimApartNEON,
+	descend:          descendNEON,
+	momentum:         momentumNEON,
+	adam:             adamNEON,
+	columnPackers:    []columnPacker{columnPackerF32NEON, columnPackerBF16NEON, columnPackerF16NEON},
+	columnSummers:    []columnSummer{columnSummerF32NEON, columnSummerBF16NEON, columnSummerF16NEON},
+	rowPackers:       []rowPacker{rowPackerF32NEON, rowPackerBF16NEON, rowPackerF16NEON},
+	tiles:            []tile{tile1NEON, tile2NEON, tile3NEON, tile4NEON},
 }

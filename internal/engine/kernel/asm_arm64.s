@@ -3072,6 +3072,41 @@ rows:
 	BLO cols
 	RET
 
+TEXT ·packStripsNEON(SB), NOSPLIT, $0-64
+	MOVD dst+0(FP), R0
+	MOVD apart+48(FP), R1
+	MOVD step+56(FP), R2
+	MOVD $0, R3
+
+cols:
+	MOVD cols_base+16(FP), R4
+	ADD R3<<3, R4, R5
+	MOVD 0(R5), R4
+	MOVD src+8(FP), R5
+	ADD R4<<2, R5, R6
+	ADD $0, R0, R4
+	MOVD $0, R5
+
+strips:
+	ADD R2<<2, R6, R7
+	PRFM (R7), PLDL1KEEP
+	FMOVQ 0(R6), F0
+	FMOVQ F0, 0(R4)
+	FMOVQ 16(R6), F0
+	FMOVQ F0, 16(R4)
+	ADD $24, R6
+	ADD R1<<2, R4
+	ADD $1, R5
+	MOVD strips+40(FP), R7
+	CMP R7, R5
+	BLO strips
+	ADD $24, R0
+	ADD $1, R3
+	MOVD cols_len+24(FP), R4
+	CMP R4, R3
+	BLO cols
+	RET
+
 TEXT ·rowPackerF32NEON(SB), NOSPLIT, $0-56
 	MOVD dst+0(FP), R0
 	MOVD src+32(FP), R1
@@ -5529,6 +5564,19 @@ loop:
 	BLO loop
 	RET
 
+TEXT ·prefetchNEON(SB), NOSPLIT, $0-24
+	MOVD a_base+0(FP), R0
+	MOVD $0, R1
+
+loop:
+	ADD R1<<2, R0, R2
+	PRFM (R2), PLDL1KEEP
+	ADD $16, R1
+	MOVD a_len+8(FP), R2
+	CMP R2, R1
+	BLO loop
+	RET
+
 TEXT ·fromPixelsNEON(SB), NOSPLIT, $0-48
 	MOVD $1132396544, R0
 	VDUP R0, V0.S4
@@ -5576,1135 +5624,715 @@ loop:
 	RET
 
 TEXT ·expNEON(SB), NOSPLIT, $0-56
-	MOVD c+48(FP), R0
-	MOVD dst_len+8(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD a_base+24(FP), R3
-	MOVD $0, R4
+	MOVD dst_base+0(FP), R0
+	MOVD a_base+24(FP), R1
+	MOVD c+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	ADD R3<<2, R1, R4
+	ADD $64, R1, R3
+	CMP R3, R4
+	BLO past4
 
-loop:
-	ADD R4<<2, R3, R5
-	FMOVQ 0(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f422 // fmin: v2, v1, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V3.S4, V1.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4ea3d421 // fsub: v1, v1, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	WORD $0x4ea1b822 // fcvtzs: v2, v1
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x6e20e423 // fcmge: v3, v1, v0
-	WORD $0x4e631c80 // bic: v0, v4, v3
-	WORD $0x4f3f0441 // sshr by 1: v1, v2
-	WORD $0x6ea18443 // sub: v3, v2, v1
-	VSHL $23, V1.S4, V2.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x4ea18444 // add: v4, v2, v1
-	WORD $0x6e24dc00 // fmul: v0, v0, v4
-	VSHL $23, V3.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4ea28423 // add: v3, v1, v2
-	WORD $0x6e23dc00 // fmul: v0, v0, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 0(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 16(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f422 // fmin: v2, v1, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V3.S4, V1.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4ea3d421 // fsub: v1, v1, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	WORD $0x4ea1b822 // fcvtzs: v2, v1
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x6e20e423 // fcmge: v3, v1, v0
-	WORD $0x4e631c80 // bic: v0, v4, v3
-	WORD $0x4f3f0441 // sshr by 1: v1, v2
-	WORD $0x6ea18443 // sub: v3, v2, v1
-	VSHL $23, V1.S4, V2.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x4ea18444 // add: v4, v2, v1
-	WORD $0x6e24dc00 // fmul: v0, v0, v4
-	VSHL $23, V3.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4ea28423 // add: v3, v1, v2
-	WORD $0x6e23dc00 // fmul: v0, v0, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 16(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 32(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f422 // fmin: v2, v1, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V3.S4, V1.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4ea3d421 // fsub: v1, v1, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	WORD $0x4ea1b822 // fcvtzs: v2, v1
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x6e20e423 // fcmge: v3, v1, v0
-	WORD $0x4e631c80 // bic: v0, v4, v3
-	WORD $0x4f3f0441 // sshr by 1: v1, v2
-	WORD $0x6ea18443 // sub: v3, v2, v1
-	VSHL $23, V1.S4, V2.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x4ea18444 // add: v4, v2, v1
-	WORD $0x6e24dc00 // fmul: v0, v0, v4
-	VSHL $23, V3.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4ea28423 // add: v3, v1, v2
-	WORD $0x6e23dc00 // fmul: v0, v0, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 32(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 48(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f422 // fmin: v2, v1, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V3.S4, V1.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4ea3d421 // fsub: v1, v1, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V1.S4, V3.S4, V2.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V4.S4, V2.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V3.S4, V2.S4, V4.S4
-	WORD $0x4ea1b822 // fcvtzs: v2, v1
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x6e20e423 // fcmge: v3, v1, v0
-	WORD $0x4e631c80 // bic: v0, v4, v3
-	WORD $0x4f3f0441 // sshr by 1: v1, v2
-	WORD $0x6ea18443 // sub: v3, v2, v1
-	VSHL $23, V1.S4, V2.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x4ea18444 // add: v4, v2, v1
-	WORD $0x6e24dc00 // fmul: v0, v0, v4
-	VSHL $23, V3.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4ea28423 // add: v3, v1, v2
-	WORD $0x6e23dc00 // fmul: v0, v0, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 48(R5)
-	ADD $16, R4
-	CMP R1, R4
-	BLO loop
+by4:
+	FMOVQ 0(R1), F0
+	FMOVQ 16(R1), F1
+	FMOVQ 32(R1), F2
+	FMOVQ 48(R1), F3
+	ADD $4, R2, R3
+	VLD1R (R3), [V4.S4]
+	ADD $0, R2, R3
+	VLD1R (R3), [V5.S4]
+	WORD $0x4e20f4a6 // fmax: v6, v5, v0
+	WORD $0x4e21f4a0 // fmax: v0, v5, v1
+	WORD $0x4e22f4a1 // fmax: v1, v5, v2
+	WORD $0x4e23f4a2 // fmax: v2, v5, v3
+	WORD $0x4ea6f483 // fmin: v3, v4, v6
+	WORD $0x4ea0f485 // fmin: v5, v4, v0
+	WORD $0x4ea1f480 // fmin: v0, v4, v1
+	WORD $0x4ea2f481 // fmin: v1, v4, v2
+	ADD $12, R2, R3
+	VLD1R (R3), [V2.S4]
+	ADD $12, R2, R3
+	VLD1R (R3), [V4.S4]
+	ADD $12, R2, R3
+	VLD1R (R3), [V6.S4]
+	ADD $12, R2, R3
+	VLD1R (R3), [V7.S4]
+	ADD $8, R2, R3
+	VLD1R (R3), [V8.S4]
+	VFMLA V3.S4, V8.S4, V2.S4
+	VFMLA V5.S4, V8.S4, V4.S4
+	VFMLA V0.S4, V8.S4, V6.S4
+	VFMLA V1.S4, V8.S4, V7.S4
+	ADD $12, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea8d442 // fsub: v2, v2, v8
+	WORD $0x4ea8d484 // fsub: v4, v4, v8
+	WORD $0x4ea8d4c6 // fsub: v6, v6, v8
+	WORD $0x4ea8d4e7 // fsub: v7, v7, v8
+	ADD $16, R2, R3
+	VLD1R (R3), [V8.S4]
+	VFMLA V2.S4, V8.S4, V3.S4
+	VFMLA V4.S4, V8.S4, V5.S4
+	VFMLA V6.S4, V8.S4, V0.S4
+	VFMLA V7.S4, V8.S4, V1.S4
+	ADD $20, R2, R3
+	VLD1R (R3), [V8.S4]
+	VFMLA V2.S4, V8.S4, V3.S4
+	VFMLA V4.S4, V8.S4, V5.S4
+	VFMLA V6.S4, V8.S4, V0.S4
+	VFMLA V7.S4, V8.S4, V1.S4
+	ADD $24, R2, R3
+	VLD1R (R3), [V8.S4]
+	ADD $24, R2, R3
+	VLD1R (R3), [V9.S4]
+	ADD $24, R2, R3
+	VLD1R (R3), [V10.S4]
+	ADD $24, R2, R3
+	VLD1R (R3), [V11.S4]
+	ADD $28, R2, R3
+	VLD1R (R3), [V12.S4]
+	WORD $0x4eac1d8d // orr: v13, v12, v12
+	VFMLA V8.S4, V3.S4, V13.S4
+	WORD $0x4eac1d88 // orr: v8, v12, v12
+	VFMLA V9.S4, V5.S4, V8.S4
+	WORD $0x4eac1d89 // orr: v9, v12, v12
+	VFMLA V10.S4, V0.S4, V9.S4
+	WORD $0x4eac1d8a // orr: v10, v12, v12
+	VFMLA V11.S4, V1.S4, V10.S4
+	ADD $32, R2, R3
+	VLD1R (R3), [V11.S4]
+	WORD $0x4eab1d6c // orr: v12, v11, v11
+	VFMLA V13.S4, V3.S4, V12.S4
+	WORD $0x4eab1d6d // orr: v13, v11, v11
+	VFMLA V8.S4, V5.S4, V13.S4
+	WORD $0x4eab1d68 // orr: v8, v11, v11
+	VFMLA V9.S4, V0.S4, V8.S4
+	WORD $0x4eab1d69 // orr: v9, v11, v11
+	VFMLA V10.S4, V1.S4, V9.S4
+	ADD $36, R2, R3
+	VLD1R (R3), [V10.S4]
+	WORD $0x4eaa1d4b // orr: v11, v10, v10
+	VFMLA V12.S4, V3.S4, V11.S4
+	WORD $0x4eaa1d4c // orr: v12, v10, v10
+	VFMLA V13.S4, V5.S4, V12.S4
+	WORD $0x4eaa1d4d // orr: v13, v10, v10
+	VFMLA V8.S4, V0.S4, V13.S4
+	WORD $0x4eaa1d48 // orr: v8, v10, v10
+	VFMLA V9.S4, V1.S4, V8.S4
+	ADD $40, R2, R3
+	VLD1R (R3), [V9.S4]
+	WORD $0x4ea91d2a // orr: v10, v9, v9
+	VFMLA V11.S4, V3.S4, V10.S4
+	WORD $0x4ea91d2b // orr: v11, v9, v9
+	VFMLA V12.S4, V5.S4, V11.S4
+	WORD $0x4ea91d2c // orr: v12, v9, v9
+	VFMLA V13.S4, V0.S4, V12.S4
+	WORD $0x4ea91d2d // orr: v13, v9, v9
+	VFMLA V8.S4, V1.S4, V13.S4
+	ADD $44, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d09 // orr: v9, v8, v8
+	VFMLA V10.S4, V3.S4, V9.S4
+	WORD $0x4ea81d0a // orr: v10, v8, v8
+	VFMLA V11.S4, V5.S4, V10.S4
+	WORD $0x4ea81d0b // orr: v11, v8, v8
+	VFMLA V12.S4, V0.S4, V11.S4
+	WORD $0x4ea81d0c // orr: v12, v8, v8
+	VFMLA V13.S4, V1.S4, V12.S4
+	ADD $48, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d0d // orr: v13, v8, v8
+	VFMLA V9.S4, V3.S4, V13.S4
+	WORD $0x4ea81d09 // orr: v9, v8, v8
+	VFMLA V10.S4, V5.S4, V9.S4
+	WORD $0x4ea81d0a // orr: v10, v8, v8
+	VFMLA V11.S4, V0.S4, V10.S4
+	WORD $0x4ea81d0b // orr: v11, v8, v8
+	VFMLA V12.S4, V1.S4, V11.S4
+	ADD $52, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d0c // orr: v12, v8, v8
+	VFMLA V13.S4, V3.S4, V12.S4
+	WORD $0x4ea81d03 // orr: v3, v8, v8
+	VFMLA V9.S4, V5.S4, V3.S4
+	WORD $0x4ea81d05 // orr: v5, v8, v8
+	VFMLA V10.S4, V0.S4, V5.S4
+	WORD $0x4ea81d00 // orr: v0, v8, v8
+	VFMLA V11.S4, V1.S4, V0.S4
+	WORD $0x4ea1b841 // fcvtzs: v1, v2
+	WORD $0x4ea1b882 // fcvtzs: v2, v4
+	WORD $0x4ea1b8c4 // fcvtzs: v4, v6
+	WORD $0x4ea1b8e6 // fcvtzs: v6, v7
+	FMOVQ 0(R1), F7
+	FMOVQ 16(R1), F8
+	FMOVQ 32(R1), F9
+	FMOVQ 48(R1), F10
+	ADD $0, R2, R3
+	VLD1R (R3), [V11.S4]
+	WORD $0x6e27e56d // fcmge: v13, v11, v7
+	WORD $0x4e6d1d87 // bic: v7, v12, v13
+	WORD $0x6e28e56c // fcmge: v12, v11, v8
+	WORD $0x4e6c1c68 // bic: v8, v3, v12
+	WORD $0x6e29e563 // fcmge: v3, v11, v9
+	WORD $0x4e631ca9 // bic: v9, v5, v3
+	WORD $0x6e2ae563 // fcmge: v3, v11, v10
+	WORD $0x4e631c05 // bic: v5, v0, v3
+	WORD $0x4f3f0420 // sshr by 1: v0, v1
+	WORD $0x4f3f0443 // sshr by 1: v3, v2
+	WORD $0x4f3f048a // sshr by 1: v10, v4
+	WORD $0x4f3f04cb // sshr by 1: v11, v6
+	WORD $0x6ea0842c // sub: v12, v1, v0
+	WORD $0x6ea38441 // sub: v1, v2, v3
+	WORD $0x6eaa8482 // sub: v2, v4, v10
+	WORD $0x6eab84c4 // sub: v4, v6, v11
+	VSHL $23, V0.S4, V6.S4
+	VSHL $23, V3.S4, V0.S4
+	VSHL $23, V10.S4, V3.S4
+	VSHL $23, V11.S4, V10.S4
+	ADD $52, R2, R3
+	VLD1R (R3), [V11.S4]
+	WORD $0x4eab84cd // add: v13, v6, v11
+	WORD $0x4eab8406 // add: v6, v0, v11
+	WORD $0x4eab8460 // add: v0, v3, v11
+	WORD $0x4eab8543 // add: v3, v10, v11
+	WORD $0x6e2ddce7 // fmul: v7, v7, v13
+	WORD $0x6e26dd08 // fmul: v8, v8, v6
+	WORD $0x6e20dd29 // fmul: v9, v9, v0
+	WORD $0x6e23dca5 // fmul: v5, v5, v3
+	VSHL $23, V12.S4, V0.S4
+	VSHL $23, V1.S4, V3.S4
+	VSHL $23, V2.S4, V1.S4
+	VSHL $23, V4.S4, V2.S4
+	ADD $52, R2, R3
+	VLD1R (R3), [V4.S4]
+	WORD $0x4ea48406 // add: v6, v0, v4
+	WORD $0x4ea48460 // add: v0, v3, v4
+	WORD $0x4ea48423 // add: v3, v1, v4
+	WORD $0x4ea48441 // add: v1, v2, v4
+	WORD $0x6e26dce7 // fmul: v7, v7, v6
+	WORD $0x6e20dd08 // fmul: v8, v8, v0
+	WORD $0x6e23dd29 // fmul: v9, v9, v3
+	WORD $0x6e21dca5 // fmul: v5, v5, v1
+	FMOVQ F7, 0(R0)
+	FMOVQ F8, 16(R0)
+	FMOVQ F9, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD $64, R0
+	ADD $64, R1
+	ADD $60, R1, R3
+	CMP R4, R3
+	BLO by4
+
+past4:
 	RET
 
 TEXT ·sigmoidNEON(SB), NOSPLIT, $0-56
-	MOVD c+48(FP), R0
-	MOVD dst_len+8(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD a_base+24(FP), R3
-	MOVD $0, R4
+	MOVD dst_base+0(FP), R0
+	MOVD a_base+24(FP), R1
+	MOVD c+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	ADD R3<<2, R1, R4
+	ADD $64, R1, R3
+	CMP R3, R4
+	BLO past4
 
-loop:
-	ADD R4<<2, R3, R5
-	FMOVQ 0(R5), F0
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	VMOVI $0, V3.B16
-	WORD $0x4ea0d464 // fsub: v4, v3, v0
-	ADD $4, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4e24f465 // fmax: v5, v3, v4
-	WORD $0x4ea5f403 // fmin: v3, v0, v5
-	ADD $12, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V3.S4, V5.S4, V0.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V5.S4]
-	WORD $0x4ea5d400 // fsub: v0, v0, v5
-	ADD $16, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V5.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	WORD $0x4ea1b803 // fcvtzs: v3, v0
-	ADD $0, R0, R5
-	VLD1R (R5), [V0.S4]
-	WORD $0x6e24e405 // fcmge: v5, v0, v4
-	WORD $0x4e651cc0 // bic: v0, v6, v5
-	WORD $0x4f3f0464 // sshr by 1: v4, v3
-	WORD $0x6ea48465 // sub: v5, v3, v4
-	VSHL $23, V4.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48466 // add: v6, v3, v4
-	WORD $0x6e26dc00 // fmul: v0, v0, v6
+by4:
+	VMOVI $0, V0.B16
+	FMOVQ 0(R1), F1
+	FMOVQ 16(R1), F2
+	FMOVQ 32(R1), F3
+	FMOVQ 48(R1), F4
+	WORD $0x4ea1d405 // fsub: v5, v0, v1
+	WORD $0x4ea2d401 // fsub: v1, v0, v2
+	WORD $0x4ea3d402 // fsub: v2, v0, v3
+	WORD $0x4ea4d403 // fsub: v3, v0, v4
+	ADD $4, R2, R3
+	VLD1R (R3), [V0.S4]
+	ADD $0, R2, R3
+	VLD1R (R3), [V4.S4]
+	WORD $0x4e25f486 // fmax: v6, v4, v5
+	WORD $0x4e21f485 // fmax: v5, v4, v1
+	WORD $0x4e22f481 // fmax: v1, v4, v2
+	WORD $0x4e23f482 // fmax: v2, v4, v3
+	WORD $0x4ea6f403 // fmin: v3, v0, v6
+	WORD $0x4ea5f404 // fmin: v4, v0, v5
+	WORD $0x4ea1f405 // fmin: v5, v0, v1
+	WORD $0x4ea2f401 // fmin: v1, v0, v2
+	ADD $12, R2, R3
+	VLD1R (R3), [V0.S4]
+	ADD $12, R2, R3
+	VLD1R (R3), [V2.S4]
+	ADD $12, R2, R3
+	VLD1R (R3), [V6.S4]
+	ADD $12, R2, R3
+	VLD1R (R3), [V7.S4]
+	ADD $8, R2, R3
+	VLD1R (R3), [V8.S4]
+	VFMLA V3.S4, V8.S4, V0.S4
+	VFMLA V4.S4, V8.S4, V2.S4
+	VFMLA V5.S4, V8.S4, V6.S4
+	VFMLA V1.S4, V8.S4, V7.S4
+	ADD $12, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea8d400 // fsub: v0, v0, v8
+	WORD $0x4ea8d442 // fsub: v2, v2, v8
+	WORD $0x4ea8d4c6 // fsub: v6, v6, v8
+	WORD $0x4ea8d4e7 // fsub: v7, v7, v8
+	ADD $16, R2, R3
+	VLD1R (R3), [V8.S4]
+	VFMLA V0.S4, V8.S4, V3.S4
+	VFMLA V2.S4, V8.S4, V4.S4
+	VFMLA V6.S4, V8.S4, V5.S4
+	VFMLA V7.S4, V8.S4, V1.S4
+	ADD $20, R2, R3
+	VLD1R (R3), [V8.S4]
+	VFMLA V0.S4, V8.S4, V3.S4
+	VFMLA V2.S4, V8.S4, V4.S4
+	VFMLA V6.S4, V8.S4, V5.S4
+	VFMLA V7.S4, V8.S4, V1.S4
+	ADD $24, R2, R3
+	VLD1R (R3), [V8.S4]
+	ADD $24, R2, R3
+	VLD1R (R3), [V9.S4]
+	ADD $24, R2, R3
+	VLD1R (R3), [V10.S4]
+	ADD $24, R2, R3
+	VLD1R (R3), [V11.S4]
+	ADD $28, R2, R3
+	VLD1R (R3), [V12.S4]
+	WORD $0x4eac1d8d // orr: v13, v12, v12
+	VFMLA V8.S4, V3.S4, V13.S4
+	WORD $0x4eac1d88 // orr: v8, v12, v12
+	VFMLA V9.S4, V4.S4, V8.S4
+	WORD $0x4eac1d89 // orr: v9, v12, v12
+	VFMLA V10.S4, V5.S4, V9.S4
+	WORD $0x4eac1d8a // orr: v10, v12, v12
+	VFMLA V11.S4, V1.S4, V10.S4
+	ADD $32, R2, R3
+	VLD1R (R3), [V11.S4]
+	WORD $0x4eab1d6c // orr: v12, v11, v11
+	VFMLA V13.S4, V3.S4, V12.S4
+	WORD $0x4eab1d6d // orr: v13, v11, v11
+	VFMLA V8.S4, V4.S4, V13.S4
+	WORD $0x4eab1d68 // orr: v8, v11, v11
+	VFMLA V9.S4, V5.S4, V8.S4
+	WORD $0x4eab1d69 // orr: v9, v11, v11
+	VFMLA V10.S4, V1.S4, V9.S4
+	ADD $36, R2, R3
+	VLD1R (R3), [V10.S4]
+	WORD $0x4eaa1d4b // orr: v11, v10, v10
+	VFMLA V12.S4, V3.S4, V11.S4
+	WORD $0x4eaa1d4c // orr: v12, v10, v10
+	VFMLA V13.S4, V4.S4, V12.S4
+	WORD $0x4eaa1d4d // orr: v13, v10, v10
+	VFMLA V8.S4, V5.S4, V13.S4
+	WORD $0x4eaa1d48 // orr: v8, v10, v10
+	VFMLA V9.S4, V1.S4, V8.S4
+	ADD $40, R2, R3
+	VLD1R (R3), [V9.S4]
+	WORD $0x4ea91d2a // orr: v10, v9, v9
+	VFMLA V11.S4, V3.S4, V10.S4
+	WORD $0x4ea91d2b // orr: v11, v9, v9
+	VFMLA V12.S4, V4.S4, V11.S4
+	WORD $0x4ea91d2c // orr: v12, v9, v9
+	VFMLA V13.S4, V5.S4, V12.S4
+	WORD $0x4ea91d2d // orr: v13, v9, v9
+	VFMLA V8.S4, V1.S4, V13.S4
+	ADD $44, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d09 // orr: v9, v8, v8
+	VFMLA V10.S4, V3.S4, V9.S4
+	WORD $0x4ea81d0a // orr: v10, v8, v8
+	VFMLA V11.S4, V4.S4, V10.S4
+	WORD $0x4ea81d0b // orr: v11, v8, v8
+	VFMLA V12.S4, V5.S4, V11.S4
+	WORD $0x4ea81d0c // orr: v12, v8, v8
+	VFMLA V13.S4, V1.S4, V12.S4
+	ADD $48, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d0d // orr: v13, v8, v8
+	VFMLA V9.S4, V3.S4, V13.S4
+	WORD $0x4ea81d09 // orr: v9, v8, v8
+	VFMLA V10.S4, V4.S4, V9.S4
+	WORD $0x4ea81d0a // orr: v10, v8, v8
+	VFMLA V11.S4, V5.S4, V10.S4
+	WORD $0x4ea81d0b // orr: v11, v8, v8
+	VFMLA V12.S4, V1.S4, V11.S4
+	ADD $52, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d0c // orr: v12, v8, v8
+	VFMLA V13.S4, V3.S4, V12.S4
+	WORD $0x4ea81d03 // orr: v3, v8, v8
+	VFMLA V9.S4, V4.S4, V3.S4
+	WORD $0x4ea81d04 // orr: v4, v8, v8
+	VFMLA V10.S4, V5.S4, V4.S4
+	WORD $0x4ea81d05 // orr: v5, v8, v8
+	VFMLA V11.S4, V1.S4, V5.S4
+	WORD $0x4ea1b801 // fcvtzs: v1, v0
+	WORD $0x4ea1b840 // fcvtzs: v0, v2
+	WORD $0x4ea1b8c2 // fcvtzs: v2, v6
+	WORD $0x4ea1b8e6 // fcvtzs: v6, v7
+	VMOVI $0, V7.B16
+	FMOVQ 0(R1), F8
+	FMOVQ 16(R1), F9
+	FMOVQ 32(R1), F10
+	FMOVQ 48(R1), F11
+	WORD $0x4ea8d4ed // fsub: v13, v7, v8
+	WORD $0x4ea9d4e8 // fsub: v8, v7, v9
+	WORD $0x4eaad4e9 // fsub: v9, v7, v10
+	WORD $0x4eabd4ea // fsub: v10, v7, v11
+	ADD $0, R2, R3
+	VLD1R (R3), [V7.S4]
+	WORD $0x6e2de4eb // fcmge: v11, v7, v13
+	WORD $0x4e6b1d8d // bic: v13, v12, v11
+	WORD $0x6e28e4eb // fcmge: v11, v7, v8
+	WORD $0x4e6b1c68 // bic: v8, v3, v11
+	WORD $0x6e29e4e3 // fcmge: v3, v7, v9
+	WORD $0x4e631c89 // bic: v9, v4, v3
+	WORD $0x6e2ae4e3 // fcmge: v3, v7, v10
+	WORD $0x4e631ca4 // bic: v4, v5, v3
+	WORD $0x4f3f0423 // sshr by 1: v3, v1
+	WORD $0x4f3f0405 // sshr by 1: v5, v0
+	WORD $0x4f3f0447 // sshr by 1: v7, v2
+	WORD $0x4f3f04ca // sshr by 1: v10, v6
+	WORD $0x6ea3842b // sub: v11, v1, v3
+	WORD $0x6ea58401 // sub: v1, v0, v5
+	WORD $0x6ea78440 // sub: v0, v2, v7
+	WORD $0x6eaa84c2 // sub: v2, v6, v10
+	VSHL $23, V3.S4, V6.S4
 	VSHL $23, V5.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48465 // add: v5, v3, v4
-	WORD $0x6e25dc00 // fmul: v0, v0, v5
-	WORD $0x4e20d443 // fadd: v3, v2, v0
-	WORD $0x6e23fc20 // fdiv: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 0(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 16(R5), F0
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	VMOVI $0, V3.B16
-	WORD $0x4ea0d464 // fsub: v4, v3, v0
-	ADD $4, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4e24f465 // fmax: v5, v3, v4
-	WORD $0x4ea5f403 // fmin: v3, v0, v5
-	ADD $12, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V3.S4, V5.S4, V0.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V5.S4]
-	WORD $0x4ea5d400 // fsub: v0, v0, v5
-	ADD $16, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V5.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	WORD $0x4ea1b803 // fcvtzs: v3, v0
-	ADD $0, R0, R5
-	VLD1R (R5), [V0.S4]
-	WORD $0x6e24e405 // fcmge: v5, v0, v4
-	WORD $0x4e651cc0 // bic: v0, v6, v5
-	WORD $0x4f3f0464 // sshr by 1: v4, v3
-	WORD $0x6ea48465 // sub: v5, v3, v4
-	VSHL $23, V4.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48466 // add: v6, v3, v4
-	WORD $0x6e26dc00 // fmul: v0, v0, v6
-	VSHL $23, V5.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48465 // add: v5, v3, v4
-	WORD $0x6e25dc00 // fmul: v0, v0, v5
-	WORD $0x4e20d443 // fadd: v3, v2, v0
-	WORD $0x6e23fc20 // fdiv: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 16(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 32(R5), F0
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	VMOVI $0, V3.B16
-	WORD $0x4ea0d464 // fsub: v4, v3, v0
-	ADD $4, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4e24f465 // fmax: v5, v3, v4
-	WORD $0x4ea5f403 // fmin: v3, v0, v5
-	ADD $12, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V3.S4, V5.S4, V0.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V5.S4]
-	WORD $0x4ea5d400 // fsub: v0, v0, v5
-	ADD $16, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V5.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	WORD $0x4ea1b803 // fcvtzs: v3, v0
-	ADD $0, R0, R5
-	VLD1R (R5), [V0.S4]
-	WORD $0x6e24e405 // fcmge: v5, v0, v4
-	WORD $0x4e651cc0 // bic: v0, v6, v5
-	WORD $0x4f3f0464 // sshr by 1: v4, v3
-	WORD $0x6ea48465 // sub: v5, v3, v4
-	VSHL $23, V4.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48466 // add: v6, v3, v4
-	WORD $0x6e26dc00 // fmul: v0, v0, v6
-	VSHL $23, V5.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48465 // add: v5, v3, v4
-	WORD $0x6e25dc00 // fmul: v0, v0, v5
-	WORD $0x4e20d443 // fadd: v3, v2, v0
-	WORD $0x6e23fc20 // fdiv: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 32(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 48(R5), F0
-	ADD $52, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	VMOVI $0, V3.B16
-	WORD $0x4ea0d464 // fsub: v4, v3, v0
-	ADD $4, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4e24f465 // fmax: v5, v3, v4
-	WORD $0x4ea5f403 // fmin: v3, v0, v5
-	ADD $12, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V3.S4, V5.S4, V0.S4
-	ADD $12, R0, R5
-	VLD1R (R5), [V5.S4]
-	WORD $0x4ea5d400 // fsub: v0, v0, v5
-	ADD $16, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $20, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V0.S4, V5.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V5.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $40, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $44, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V5.S4]
-	VFMLA V6.S4, V3.S4, V5.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V6.S4]
-	VFMLA V5.S4, V3.S4, V6.S4
-	WORD $0x4ea1b803 // fcvtzs: v3, v0
-	ADD $0, R0, R5
-	VLD1R (R5), [V0.S4]
-	WORD $0x6e24e405 // fcmge: v5, v0, v4
-	WORD $0x4e651cc0 // bic: v0, v6, v5
-	WORD $0x4f3f0464 // sshr by 1: v4, v3
-	WORD $0x6ea48465 // sub: v5, v3, v4
-	VSHL $23, V4.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48466 // add: v6, v3, v4
-	WORD $0x6e26dc00 // fmul: v0, v0, v6
-	VSHL $23, V5.S4, V3.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x4ea48465 // add: v5, v3, v4
-	WORD $0x6e25dc00 // fmul: v0, v0, v5
-	WORD $0x4e20d443 // fadd: v3, v2, v0
-	WORD $0x6e23fc20 // fdiv: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 48(R5)
-	ADD $16, R4
-	CMP R1, R4
-	BLO loop
+	VSHL $23, V7.S4, V5.S4
+	VSHL $23, V10.S4, V7.S4
+	ADD $52, R2, R3
+	VLD1R (R3), [V10.S4]
+	WORD $0x4eaa84cc // add: v12, v6, v10
+	WORD $0x4eaa8466 // add: v6, v3, v10
+	WORD $0x4eaa84a3 // add: v3, v5, v10
+	WORD $0x4eaa84e5 // add: v5, v7, v10
+	WORD $0x6e2cddad // fmul: v13, v13, v12
+	WORD $0x6e26dd08 // fmul: v8, v8, v6
+	WORD $0x6e23dd29 // fmul: v9, v9, v3
+	WORD $0x6e25dc84 // fmul: v4, v4, v5
+	VSHL $23, V11.S4, V3.S4
+	VSHL $23, V1.S4, V5.S4
+	VSHL $23, V0.S4, V1.S4
+	VSHL $23, V2.S4, V0.S4
+	ADD $52, R2, R3
+	VLD1R (R3), [V2.S4]
+	WORD $0x4ea28466 // add: v6, v3, v2
+	WORD $0x4ea284a3 // add: v3, v5, v2
+	WORD $0x4ea28425 // add: v5, v1, v2
+	WORD $0x4ea28401 // add: v1, v0, v2
+	WORD $0x6e26ddad // fmul: v13, v13, v6
+	WORD $0x6e23dd08 // fmul: v8, v8, v3
+	WORD $0x6e25dd29 // fmul: v9, v9, v5
+	WORD $0x6e21dc84 // fmul: v4, v4, v1
+	ADD $52, R2, R3
+	VLD1R (R3), [V0.S4]
+	ADD $52, R2, R3
+	VLD1R (R3), [V1.S4]
+	WORD $0x4e2dd422 // fadd: v2, v1, v13
+	WORD $0x4e28d423 // fadd: v3, v1, v8
+	WORD $0x4e29d425 // fadd: v5, v1, v9
+	WORD $0x4e24d426 // fadd: v6, v1, v4
+	WORD $0x6e22fc01 // fdiv: v1, v0, v2
+	WORD $0x6e23fc02 // fdiv: v2, v0, v3
+	WORD $0x6e25fc03 // fdiv: v3, v0, v5
+	WORD $0x6e26fc04 // fdiv: v4, v0, v6
+	FMOVQ F1, 0(R0)
+	FMOVQ F2, 16(R0)
+	FMOVQ F3, 32(R0)
+	FMOVQ F4, 48(R0)
+	ADD $64, R0
+	ADD $64, R1
+	ADD $60, R1, R3
+	CMP R4, R3
+	BLO by4
+
+past4:
 	RET
 
 TEXT ·logNEON(SB), NOSPLIT, $0-56
-	MOVD c+48(FP), R0
-	MOVD dst_len+8(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD a_base+24(FP), R3
-	MOVD $0, R4
+	MOVD dst_base+0(FP), R0
+	MOVD a_base+24(FP), R1
+	MOVD c+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	ADD R3<<2, R1, R4
+	ADD $16, R1, R3
+	CMP R3, R4
+	BLO past1
 
-loop:
-	ADD R4<<2, R3, R5
-	FMOVQ 0(R5), F0
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $4, R0, R5
-	VLD1R (R5), [V2.S4]
+by1:
+	FMOVQ 0(R1), F0
+	ADD $0, R2, R3
+	VLD1R (R3), [V1.S4]
+	ADD $4, R2, R3
+	VLD1R (R3), [V2.S4]
 	WORD $0x6e22dc03 // fmul: v3, v0, v2
 	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
 	WORD $0x4e221c64 // and: v4, v3, v2
 	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
 	WORD $0x4e621c01 // bic: v1, v0, v2
 	WORD $0x4ea11c82 // orr: v2, v4, v1
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
+	ADD $12, R2, R3
+	VLD1R (R3), [V1.S4]
 	WORD $0x6ea18443 // sub: v3, v2, v1
 	WORD $0x4f290461 // sshr by 23: v1, v3
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V4.S4]
+	ADD $8, R2, R3
+	VLD1R (R3), [V3.S4]
+	ADD $0, R2, R3
+	VLD1R (R3), [V4.S4]
 	WORD $0x6ea0e485 // fcmgt: v5, v4, v0
 	WORD $0x4e251c64 // and: v4, v3, v5
 	WORD $0x4e21d823 // scvtf: v3, v1
 	WORD $0x4e23d485 // fadd: v5, v4, v3
 	VSHL $23, V1.S4, V3.S4
 	WORD $0x6ea38441 // sub: v1, v2, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
+	ADD $16, R2, R3
+	VLD1R (R3), [V2.S4]
 	WORD $0x4ea2d423 // fsub: v3, v1, v2
-	ADD $20, R0, R5
-	VLD1R (R5), [V1.S4]
+	ADD $20, R2, R3
+	VLD1R (R3), [V1.S4]
 	WORD $0x4e23d422 // fadd: v2, v1, v3
 	WORD $0x6e22fc61 // fdiv: v1, v3, v2
 	WORD $0x6e21dc22 // fmul: v2, v1, v1
 	VMOVI $0, V4.B16
 	WORD $0x4ea3d486 // fsub: v6, v4, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V4.S4]
+	ADD $40, R2, R3
+	VLD1R (R3), [V4.S4]
 	WORD $0x6e24dca7 // fmul: v7, v5, v4
-	ADD $24, R0, R5
-	VLD1R (R5), [V4.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V8.S4, V2.S4, V4.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	VFMLA V8.S4, V2.S4, V6.S4
+	ADD $24, R2, R3
+	VLD1R (R3), [V4.S4]
+	ADD $28, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d09 // orr: v9, v8, v8
+	VFMLA V4.S4, V2.S4, V9.S4
+	ADD $32, R2, R3
+	VLD1R (R3), [V4.S4]
+	WORD $0x4ea41c88 // orr: v8, v4, v4
+	VFMLA V9.S4, V2.S4, V8.S4
+	ADD $36, R2, R3
+	VLD1R (R3), [V4.S4]
+	WORD $0x4ea41c89 // orr: v9, v4, v4
+	VFMLA V8.S4, V2.S4, V9.S4
+	VFMLA V9.S4, V2.S4, V6.S4
 	VFMLA V1.S4, V6.S4, V7.S4
 	WORD $0x4e27d461 // fadd: v1, v3, v7
-	ADD $44, R0, R5
-	VLD1R (R5), [V2.S4]
+	ADD $44, R2, R3
+	VLD1R (R3), [V2.S4]
 	VFMLA V5.S4, V2.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
+	ADD $52, R2, R3
+	VLD1R (R3), [V2.S4]
 	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
 	WORD $0x4e231c24 // and: v4, v1, v3
 	WORD $0x6ea0e441 // fcmgt: v1, v2, v0
 	WORD $0x4e611c02 // bic: v2, v0, v1
 	WORD $0x4ea21c81 // orr: v1, v4, v2
 	VMOVI $0, V2.B16
-	ADD $56, R0, R5
-	VLD1R (R5), [V3.S4]
+	ADD $56, R2, R3
+	VLD1R (R3), [V3.S4]
 	WORD $0x6ea0e444 // fcmgt: v4, v2, v0
 	WORD $0x4e241c65 // and: v5, v3, v4
 	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
 	WORD $0x4e631c22 // bic: v2, v1, v3
 	WORD $0x4ea21ca1 // orr: v1, v5, v2
 	VMOVI $0, V2.B16
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
+	ADD $48, R2, R3
+	VLD1R (R3), [V3.S4]
 	WORD $0x4e20e444 // fcmeq: v4, v2, v0
 	WORD $0x4e241c65 // and: v5, v3, v4
 	WORD $0x4e20e443 // fcmeq: v3, v2, v0
 	WORD $0x4e631c20 // bic: v0, v1, v3
 	WORD $0x4ea01ca1 // orr: v1, v5, v0
-	ADD R4<<2, R2, R5
-	FMOVQ F1, 0(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 16(R5), F0
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $4, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x6e22dc03 // fmul: v3, v0, v2
-	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
-	WORD $0x4e221c64 // and: v4, v3, v2
-	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
-	WORD $0x4e621c01 // bic: v1, v0, v2
-	WORD $0x4ea11c82 // orr: v2, v4, v1
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x6ea18443 // sub: v3, v2, v1
-	WORD $0x4f290461 // sshr by 23: v1, v3
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x6ea0e485 // fcmgt: v5, v4, v0
-	WORD $0x4e251c64 // and: v4, v3, v5
-	WORD $0x4e21d823 // scvtf: v3, v1
-	WORD $0x4e23d485 // fadd: v5, v4, v3
-	VSHL $23, V1.S4, V3.S4
-	WORD $0x6ea38441 // sub: v1, v2, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4ea2d423 // fsub: v3, v1, v2
-	ADD $20, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x4e23d422 // fadd: v2, v1, v3
-	WORD $0x6e22fc61 // fdiv: v1, v3, v2
-	WORD $0x6e21dc22 // fmul: v2, v1, v1
-	VMOVI $0, V4.B16
-	WORD $0x4ea3d486 // fsub: v6, v4, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x6e24dca7 // fmul: v7, v5, v4
-	ADD $24, R0, R5
-	VLD1R (R5), [V4.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V8.S4, V2.S4, V4.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	VFMLA V8.S4, V2.S4, V6.S4
-	VFMLA V1.S4, V6.S4, V7.S4
-	WORD $0x4e27d461 // fadd: v1, v3, v7
-	ADD $44, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V5.S4, V2.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
-	WORD $0x4e231c24 // and: v4, v1, v3
-	WORD $0x6ea0e441 // fcmgt: v1, v2, v0
-	WORD $0x4e611c02 // bic: v2, v0, v1
-	WORD $0x4ea21c81 // orr: v1, v4, v2
-	VMOVI $0, V2.B16
-	ADD $56, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x6ea0e444 // fcmgt: v4, v2, v0
-	WORD $0x4e241c65 // and: v5, v3, v4
-	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
-	WORD $0x4e631c22 // bic: v2, v1, v3
-	WORD $0x4ea21ca1 // orr: v1, v5, v2
-	VMOVI $0, V2.B16
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4e20e444 // fcmeq: v4, v2, v0
-	WORD $0x4e241c65 // and: v5, v3, v4
-	WORD $0x4e20e443 // fcmeq: v3, v2, v0
-	WORD $0x4e631c20 // bic: v0, v1, v3
-	WORD $0x4ea01ca1 // orr: v1, v5, v0
-	ADD R4<<2, R2, R5
-	FMOVQ F1, 16(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 32(R5), F0
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $4, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x6e22dc03 // fmul: v3, v0, v2
-	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
-	WORD $0x4e221c64 // and: v4, v3, v2
-	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
-	WORD $0x4e621c01 // bic: v1, v0, v2
-	WORD $0x4ea11c82 // orr: v2, v4, v1
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x6ea18443 // sub: v3, v2, v1
-	WORD $0x4f290461 // sshr by 23: v1, v3
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x6ea0e485 // fcmgt: v5, v4, v0
-	WORD $0x4e251c64 // and: v4, v3, v5
-	WORD $0x4e21d823 // scvtf: v3, v1
-	WORD $0x4e23d485 // fadd: v5, v4, v3
-	VSHL $23, V1.S4, V3.S4
-	WORD $0x6ea38441 // sub: v1, v2, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4ea2d423 // fsub: v3, v1, v2
-	ADD $20, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x4e23d422 // fadd: v2, v1, v3
-	WORD $0x6e22fc61 // fdiv: v1, v3, v2
-	WORD $0x6e21dc22 // fmul: v2, v1, v1
-	VMOVI $0, V4.B16
-	WORD $0x4ea3d486 // fsub: v6, v4, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x6e24dca7 // fmul: v7, v5, v4
-	ADD $24, R0, R5
-	VLD1R (R5), [V4.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V8.S4, V2.S4, V4.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	VFMLA V8.S4, V2.S4, V6.S4
-	VFMLA V1.S4, V6.S4, V7.S4
-	WORD $0x4e27d461 // fadd: v1, v3, v7
-	ADD $44, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V5.S4, V2.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
-	WORD $0x4e231c24 // and: v4, v1, v3
-	WORD $0x6ea0e441 // fcmgt: v1, v2, v0
-	WORD $0x4e611c02 // bic: v2, v0, v1
-	WORD $0x4ea21c81 // orr: v1, v4, v2
-	VMOVI $0, V2.B16
-	ADD $56, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x6ea0e444 // fcmgt: v4, v2, v0
-	WORD $0x4e241c65 // and: v5, v3, v4
-	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
-	WORD $0x4e631c22 // bic: v2, v1, v3
-	WORD $0x4ea21ca1 // orr: v1, v5, v2
-	VMOVI $0, V2.B16
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4e20e444 // fcmeq: v4, v2, v0
-	WORD $0x4e241c65 // and: v5, v3, v4
-	WORD $0x4e20e443 // fcmeq: v3, v2, v0
-	WORD $0x4e631c20 // bic: v0, v1, v3
-	WORD $0x4ea01ca1 // orr: v1, v5, v0
-	ADD R4<<2, R2, R5
-	FMOVQ F1, 32(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 48(R5), F0
-	ADD $0, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $4, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x6e22dc03 // fmul: v3, v0, v2
-	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
-	WORD $0x4e221c64 // and: v4, v3, v2
-	WORD $0x6ea0e422 // fcmgt: v2, v1, v0
-	WORD $0x4e621c01 // bic: v1, v0, v2
-	WORD $0x4ea11c82 // orr: v2, v4, v1
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x6ea18443 // sub: v3, v2, v1
-	WORD $0x4f290461 // sshr by 23: v1, v3
-	ADD $8, R0, R5
-	VLD1R (R5), [V3.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x6ea0e485 // fcmgt: v5, v4, v0
-	WORD $0x4e251c64 // and: v4, v3, v5
-	WORD $0x4e21d823 // scvtf: v3, v1
-	WORD $0x4e23d485 // fadd: v5, v4, v3
-	VSHL $23, V1.S4, V3.S4
-	WORD $0x6ea38441 // sub: v1, v2, v3
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4ea2d423 // fsub: v3, v1, v2
-	ADD $20, R0, R5
-	VLD1R (R5), [V1.S4]
-	WORD $0x4e23d422 // fadd: v2, v1, v3
-	WORD $0x6e22fc61 // fdiv: v1, v3, v2
-	WORD $0x6e21dc22 // fmul: v2, v1, v1
-	VMOVI $0, V4.B16
-	WORD $0x4ea3d486 // fsub: v6, v4, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V4.S4]
-	WORD $0x6e24dca7 // fmul: v7, v5, v4
-	ADD $24, R0, R5
-	VLD1R (R5), [V4.S4]
-	ADD $28, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V4.S4]
-	VFMLA V8.S4, V2.S4, V4.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V8.S4]
-	VFMLA V4.S4, V2.S4, V8.S4
-	VFMLA V8.S4, V2.S4, V6.S4
-	VFMLA V1.S4, V6.S4, V7.S4
-	WORD $0x4e27d461 // fadd: v1, v3, v7
-	ADD $44, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V5.S4, V2.S4, V1.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
-	WORD $0x4e231c24 // and: v4, v1, v3
-	WORD $0x6ea0e441 // fcmgt: v1, v2, v0
-	WORD $0x4e611c02 // bic: v2, v0, v1
-	WORD $0x4ea21c81 // orr: v1, v4, v2
-	VMOVI $0, V2.B16
-	ADD $56, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x6ea0e444 // fcmgt: v4, v2, v0
-	WORD $0x4e241c65 // and: v5, v3, v4
-	WORD $0x6ea0e443 // fcmgt: v3, v2, v0
-	WORD $0x4e631c22 // bic: v2, v1, v3
-	WORD $0x4ea21ca1 // orr: v1, v5, v2
-	VMOVI $0, V2.B16
-	ADD $48, R0, R5
-	VLD1R (R5), [V3.S4]
-	WORD $0x4e20e444 // fcmeq: v4, v2, v0
-	WORD $0x4e241c65 // and: v5, v3, v4
-	WORD $0x4e20e443 // fcmeq: v3, v2, v0
-	WORD $0x4e631c20 // bic: v0, v1, v3
-	WORD $0x4ea01ca1 // orr: v1, v5, v0
-	ADD R4<<2, R2, R5
-	FMOVQ F1, 48(R5)
-	ADD $16, R4
-	CMP R1, R4
-	BLO loop
+	FMOVQ F1, 0(R0)
+	ADD $16, R0
+	ADD $16, R1
+	ADD $12, R1, R3
+	CMP R4, R3
+	BLO by1
+
+past1:
 	RET
 
 TEXT ·rationalNEON(SB), NOSPLIT, $0-56
-	MOVD c+48(FP), R0
-	MOVD dst_len+8(FP), R1
-	MOVD dst_base+0(FP), R2
-	MOVD a_base+24(FP), R3
-	MOVD $0, R4
+	MOVD dst_base+0(FP), R0
+	MOVD a_base+24(FP), R1
+	MOVD c+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	ADD R3<<2, R1, R4
+	ADD $64, R1, R3
+	CMP R3, R4
+	BLO past4
 
-loop:
-	ADD R4<<2, R3, R5
-	FMOVQ 0(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	WORD $0x6e20dc01 // fmul: v1, v0, v0
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $28, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	WORD $0x6e23dc02 // fmul: v2, v0, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $44, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $56, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $60, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	WORD $0x6e23fc40 // fdiv: v0, v2, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 0(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 16(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	WORD $0x6e20dc01 // fmul: v1, v0, v0
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $28, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	WORD $0x6e23dc02 // fmul: v2, v0, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $44, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $56, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $60, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	WORD $0x6e23fc40 // fdiv: v0, v2, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 16(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 32(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	WORD $0x6e20dc01 // fmul: v1, v0, v0
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $28, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	WORD $0x6e23dc02 // fmul: v2, v0, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $44, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $56, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $60, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	WORD $0x6e23fc40 // fdiv: v0, v2, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 32(R5)
-	ADD R4<<2, R3, R5
-	FMOVQ 48(R5), F0
-	ADD $4, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $0, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	WORD $0x6e20dc01 // fmul: v1, v0, v0
-	ADD $16, R0, R5
-	VLD1R (R5), [V2.S4]
-	ADD $20, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $24, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $28, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	ADD $32, R0, R5
-	VLD1R (R5), [V2.S4]
-	VFMLA V3.S4, V1.S4, V2.S4
-	ADD $36, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V2.S4, V1.S4, V3.S4
-	WORD $0x6e23dc02 // fmul: v2, v0, v3
-	ADD $40, R0, R5
-	VLD1R (R5), [V0.S4]
-	ADD $44, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $48, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $52, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	ADD $56, R0, R5
-	VLD1R (R5), [V0.S4]
-	VFMLA V3.S4, V1.S4, V0.S4
-	ADD $60, R0, R5
-	VLD1R (R5), [V3.S4]
-	VFMLA V0.S4, V1.S4, V3.S4
-	WORD $0x6e23fc40 // fdiv: v0, v2, v3
-	ADD $12, R0, R5
-	VLD1R (R5), [V1.S4]
-	ADD $8, R0, R5
-	VLD1R (R5), [V2.S4]
-	WORD $0x4e20f443 // fmax: v3, v2, v0
-	WORD $0x4ea3f420 // fmin: v0, v1, v3
-	ADD R4<<2, R2, R5
-	FMOVQ F0, 48(R5)
-	ADD $16, R4
-	CMP R1, R4
-	BLO loop
+by4:
+	FMOVQ 0(R1), F0
+	FMOVQ 16(R1), F1
+	FMOVQ 32(R1), F2
+	FMOVQ 48(R1), F3
+	ADD $4, R2, R3
+	VLD1R (R3), [V4.S4]
+	ADD $0, R2, R3
+	VLD1R (R3), [V5.S4]
+	WORD $0x4e20f4a6 // fmax: v6, v5, v0
+	WORD $0x4e21f4a0 // fmax: v0, v5, v1
+	WORD $0x4e22f4a1 // fmax: v1, v5, v2
+	WORD $0x4e23f4a2 // fmax: v2, v5, v3
+	WORD $0x4ea6f483 // fmin: v3, v4, v6
+	WORD $0x4ea0f485 // fmin: v5, v4, v0
+	WORD $0x4ea1f480 // fmin: v0, v4, v1
+	WORD $0x4ea2f481 // fmin: v1, v4, v2
+	WORD $0x6e23dc62 // fmul: v2, v3, v3
+	WORD $0x6e25dca4 // fmul: v4, v5, v5
+	WORD $0x6e20dc06 // fmul: v6, v0, v0
+	WORD $0x6e21dc27 // fmul: v7, v1, v1
+	ADD $16, R2, R3
+	VLD1R (R3), [V8.S4]
+	ADD $16, R2, R3
+	VLD1R (R3), [V9.S4]
+	ADD $16, R2, R3
+	VLD1R (R3), [V10.S4]
+	ADD $16, R2, R3
+	VLD1R (R3), [V11.S4]
+	ADD $20, R2, R3
+	VLD1R (R3), [V12.S4]
+	WORD $0x4eac1d8d // orr: v13, v12, v12
+	VFMLA V8.S4, V2.S4, V13.S4
+	WORD $0x4eac1d88 // orr: v8, v12, v12
+	VFMLA V9.S4, V4.S4, V8.S4
+	WORD $0x4eac1d89 // orr: v9, v12, v12
+	VFMLA V10.S4, V6.S4, V9.S4
+	WORD $0x4eac1d8a // orr: v10, v12, v12
+	VFMLA V11.S4, V7.S4, V10.S4
+	ADD $24, R2, R3
+	VLD1R (R3), [V11.S4]
+	WORD $0x4eab1d6c // orr: v12, v11, v11
+	VFMLA V13.S4, V2.S4, V12.S4
+	WORD $0x4eab1d6d // orr: v13, v11, v11
+	VFMLA V8.S4, V4.S4, V13.S4
+	WORD $0x4eab1d68 // orr: v8, v11, v11
+	VFMLA V9.S4, V6.S4, V8.S4
+	WORD $0x4eab1d69 // orr: v9, v11, v11
+	VFMLA V10.S4, V7.S4, V9.S4
+	ADD $28, R2, R3
+	VLD1R (R3), [V10.S4]
+	WORD $0x4eaa1d4b // orr: v11, v10, v10
+	VFMLA V12.S4, V2.S4, V11.S4
+	WORD $0x4eaa1d4c // orr: v12, v10, v10
+	VFMLA V13.S4, V4.S4, V12.S4
+	WORD $0x4eaa1d4d // orr: v13, v10, v10
+	VFMLA V8.S4, V6.S4, V13.S4
+	WORD $0x4eaa1d48 // orr: v8, v10, v10
+	VFMLA V9.S4, V7.S4, V8.S4
+	ADD $32, R2, R3
+	VLD1R (R3), [V9.S4]
+	WORD $0x4ea91d2a // orr: v10, v9, v9
+	VFMLA V11.S4, V2.S4, V10.S4
+	WORD $0x4ea91d2b // orr: v11, v9, v9
+	VFMLA V12.S4, V4.S4, V11.S4
+	WORD $0x4ea91d2c // orr: v12, v9, v9
+	VFMLA V13.S4, V6.S4, V12.S4
+	WORD $0x4ea91d2d // orr: v13, v9, v9
+	VFMLA V8.S4, V7.S4, V13.S4
+	ADD $36, R2, R3
+	VLD1R (R3), [V8.S4]
+	WORD $0x4ea81d09 // orr: v9, v8, v8
+	VFMLA V10.S4, V2.S4, V9.S4
+	WORD $0x4ea81d0a // orr: v10, v8, v8
+	VFMLA V11.S4, V4.S4, V10.S4
+	WORD $0x4ea81d0b // orr: v11, v8, v8
+	VFMLA V12.S4, V6.S4, V11.S4
+	WORD $0x4ea81d0c // orr: v12, v8, v8
+	VFMLA V13.S4, V7.S4, V12.S4
+	WORD $0x6e29dc68 // fmul: v8, v3, v9
+	WORD $0x6e2adca3 // fmul: v3, v5, v10
+	WORD $0x6e2bdc05 // fmul: v5, v0, v11
+	WORD $0x6e2cdc20 // fmul: v0, v1, v12
+	ADD $40, R2, R3
+	VLD1R (R3), [V1.S4]
+	ADD $40, R2, R3
+	VLD1R (R3), [V9.S4]
+	ADD $40, R2, R3
+	VLD1R (R3), [V10.S4]
+	ADD $40, R2, R3
+	VLD1R (R3), [V11.S4]
+	ADD $44, R2, R3
+	VLD1R (R3), [V12.S4]
+	WORD $0x4eac1d8d // orr: v13, v12, v12
+	VFMLA V1.S4, V2.S4, V13.S4
+	WORD $0x4eac1d81 // orr: v1, v12, v12
+	VFMLA V9.S4, V4.S4, V1.S4
+	WORD $0x4eac1d89 // orr: v9, v12, v12
+	VFMLA V10.S4, V6.S4, V9.S4
+	WORD $0x4eac1d8a // orr: v10, v12, v12
+	VFMLA V11.S4, V7.S4, V10.S4
+	ADD $48, R2, R3
+	VLD1R (R3), [V11.S4]
+	WORD $0x4eab1d6c // orr: v12, v11, v11
+	VFMLA V13.S4, V2.S4, V12.S4
+	WORD $0x4eab1d6d // orr: v13, v11, v11
+	VFMLA V1.S4, V4.S4, V13.S4
+	WORD $0x4eab1d61 // orr: v1, v11, v11
+	VFMLA V9.S4, V6.S4, V1.S4
+	WORD $0x4eab1d69 // orr: v9, v11, v11
+	VFMLA V10.S4, V7.S4, V9.S4
+	ADD $52, R2, R3
+	VLD1R (R3), [V10.S4]
+	WORD $0x4eaa1d4b // orr: v11, v10, v10
+	VFMLA V12.S4, V2.S4, V11.S4
+	WORD $0x4eaa1d4c // orr: v12, v10, v10
+	VFMLA V13.S4, V4.S4, V12.S4
+	WORD $0x4eaa1d4d // orr: v13, v10, v10
+	VFMLA V1.S4, V6.S4, V13.S4
+	WORD $0x4eaa1d41 // orr: v1, v10, v10
+	VFMLA V9.S4, V7.S4, V1.S4
+	ADD $56, R2, R3
+	VLD1R (R3), [V9.S4]
+	WORD $0x4ea91d2a // orr: v10, v9, v9
+	VFMLA V11.S4, V2.S4, V10.S4
+	WORD $0x4ea91d2b // orr: v11, v9, v9
+	VFMLA V12.S4, V4.S4, V11.S4
+	WORD $0x4ea91d2c // orr: v12, v9, v9
+	VFMLA V13.S4, V6.S4, V12.S4
+	WORD $0x4ea91d2d // orr: v13, v9, v9
+	VFMLA V1.S4, V7.S4, V13.S4
+	ADD $60, R2, R3
+	VLD1R (R3), [V1.S4]
+	WORD $0x4ea11c29 // orr: v9, v1, v1
+	VFMLA V10.S4, V2.S4, V9.S4
+	WORD $0x4ea11c22 // orr: v2, v1, v1
+	VFMLA V11.S4, V4.S4, V2.S4
+	WORD $0x4ea11c24 // orr: v4, v1, v1
+	VFMLA V12.S4, V6.S4, V4.S4
+	WORD $0x4ea11c26 // orr: v6, v1, v1
+	VFMLA V13.S4, V7.S4, V6.S4
+	WORD $0x6e29fd01 // fdiv: v1, v8, v9
+	WORD $0x6e22fc67 // fdiv: v7, v3, v2
+	WORD $0x6e24fca2 // fdiv: v2, v5, v4
+	WORD $0x6e26fc03 // fdiv: v3, v0, v6
+	ADD $12, R2, R3
+	VLD1R (R3), [V0.S4]
+	ADD $8, R2, R3
+	VLD1R (R3), [V4.S4]
+	WORD $0x4e21f485 // fmax: v5, v4, v1
+	WORD $0x4e27f481 // fmax: v1, v4, v7
+	WORD $0x4e22f486 // fmax: v6, v4, v2
+	WORD $0x4e23f482 // fmax: v2, v4, v3
+	WORD $0x4ea5f403 // fmin: v3, v0, v5
+	WORD $0x4ea1f404 // fmin: v4, v0, v1
+	WORD $0x4ea6f401 // fmin: v1, v0, v6
+	WORD $0x4ea2f405 // fmin: v5, v0, v2
+	FMOVQ F3, 0(R0)
+	FMOVQ F4, 16(R0)
+	FMOVQ F1, 32(R0)
+	FMOVQ F5, 48(R0)
+	ADD $64, R0
+	ADD $64, R1
+	ADD $60, R1, R3
+	CMP R4, R3
+	BLO by4
+
+past4:
 	RET
 
 TEXT ·sumNEON(SB), NOSPLIT, $0-36
@@ -7172,6 +6800,232 @@ loop:
 	VEXT $4, V2.B16, V2.B16, V0.B16
 	WORD $0x4e20f441 // fmax: v1, v2, v0
 	FMOVS F1, ret+24(FP)
+	RET
+
+TEXT ·fillRowsNEON(SB), NOSPLIT, $0-40
+	MOVD cols+32(FP), R0
+	MOVD values_base+8(FP), R1
+	MOVD dst+0(FP), R2
+	MOVD $0, R3
+
+rows:
+	ADD R3<<2, R1, R4
+	VLD1R (R4), [V0.S4]
+	MOVD $0, R4
+
+loop:
+	ADD R4<<2, R2, R5
+	FMOVQ F0, 0(R5)
+	ADD R4<<2, R2, R5
+	FMOVQ F0, 16(R5)
+	ADD R4<<2, R2, R5
+	FMOVQ F0, 32(R5)
+	ADD R4<<2, R2, R5
+	FMOVQ F0, 48(R5)
+	ADD $16, R4
+	CMP R0, R4
+	BLO loop
+	ADD R0<<2, R2
+	ADD $1, R3
+	MOVD values_len+16(FP), R4
+	CMP R4, R3
+	BLO rows
+	RET
+
+TEXT ·subFromRowsNEON(SB), NOSPLIT, $0-48
+	MOVD cols+40(FP), R0
+	MOVD values_base+16(FP), R1
+	MOVD dst+0(FP), R2
+	MOVD a+8(FP), R3
+	MOVD $0, R4
+
+rows:
+	ADD R4<<2, R1, R5
+	VLD1R (R5), [V0.S4]
+	MOVD $0, R5
+
+loop:
+	ADD R5<<2, R3, R6
+	FMOVQ 0(R6), F1
+	WORD $0x4ea0d422 // fsub: v2, v1, v0
+	ADD R5<<2, R2, R6
+	FMOVQ F2, 0(R6)
+	ADD R5<<2, R3, R6
+	FMOVQ 16(R6), F1
+	WORD $0x4ea0d422 // fsub: v2, v1, v0
+	ADD R5<<2, R2, R6
+	FMOVQ F2, 16(R6)
+	ADD R5<<2, R3, R6
+	FMOVQ 32(R6), F1
+	WORD $0x4ea0d422 // fsub: v2, v1, v0
+	ADD R5<<2, R2, R6
+	FMOVQ F2, 32(R6)
+	ADD R5<<2, R3, R6
+	FMOVQ 48(R6), F1
+	WORD $0x4ea0d422 // fsub: v2, v1, v0
+	ADD R5<<2, R2, R6
+	FMOVQ F2, 48(R6)
+	ADD $16, R5
+	CMP R0, R5
+	BLO loop
+	ADD R0<<2, R2
+	ADD R0<<2, R3
+	ADD $1, R4
+	MOVD values_len+24(FP), R5
+	CMP R5, R4
+	BLO rows
+	RET
+
+TEXT ·sumEachRowNEON(SB), NOSPLIT, $0-40
+	MOVD cols+32(FP), R0
+	MOVD dst_base+0(FP), R1
+	MOVD a+24(FP), R2
+	MOVD $0, R3
+
+rows:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVD $0, R4
+
+loop:
+	ADD R4<<2, R2, R5
+	FMOVQ 0(R5), F16
+	WORD $0x4e30d400 // fadd: v0, v0, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 16(R5), F16
+	WORD $0x4e30d421 // fadd: v1, v1, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 32(R5), F16
+	WORD $0x4e30d442 // fadd: v2, v2, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 48(R5), F16
+	WORD $0x4e30d463 // fadd: v3, v3, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 64(R5), F16
+	WORD $0x4e30d484 // fadd: v4, v4, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 80(R5), F16
+	WORD $0x4e30d4a5 // fadd: v5, v5, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 96(R5), F16
+	WORD $0x4e30d4c6 // fadd: v6, v6, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 112(R5), F16
+	WORD $0x4e30d4e7 // fadd: v7, v7, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 128(R5), F16
+	WORD $0x4e30d508 // fadd: v8, v8, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 144(R5), F16
+	WORD $0x4e30d529 // fadd: v9, v9, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 160(R5), F16
+	WORD $0x4e30d54a // fadd: v10, v10, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 176(R5), F16
+	WORD $0x4e30d56b // fadd: v11, v11, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 192(R5), F16
+	WORD $0x4e30d58c // fadd: v12, v12, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 208(R5), F16
+	WORD $0x4e30d5ad // fadd: v13, v13, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 224(R5), F16
+	WORD $0x4e30d5ce // fadd: v14, v14, v16
+	ADD R4<<2, R2, R5
+	FMOVQ 240(R5), F16
+	WORD $0x4e30d5ef // fadd: v15, v15, v16
+	ADD $64, R4
+	CMP R0, R4
+	BLO loop
+	WORD $0x4e28d400 // fadd: v0, v0, v8
+	WORD $0x4e29d421 // fadd: v1, v1, v9
+	WORD $0x4e2ad442 // fadd: v2, v2, v10
+	WORD $0x4e2bd463 // fadd: v3, v3, v11
+	WORD $0x4e2cd484 // fadd: v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd: v5, v5, v13
+	WORD $0x4e2ed4c6 // fadd: v6, v6, v14
+	WORD $0x4e2fd4e7 // fadd: v7, v7, v15
+	WORD $0x4e24d400 // fadd: v0, v0, v4
+	WORD $0x4e25d421 // fadd: v1, v1, v5
+	WORD $0x4e26d442 // fadd: v2, v2, v6
+	WORD $0x4e27d463 // fadd: v3, v3, v7
+	WORD $0x4e22d400 // fadd: v0, v0, v2
+	WORD $0x4e23d421 // fadd: v1, v1, v3
+	WORD $0x4e21d400 // fadd: v0, v0, v1
+	VEXT $8, V0.B16, V0.B16, V1.B16
+	WORD $0x4e21d402 // fadd: v2, v0, v1
+	VEXT $4, V2.B16, V2.B16, V0.B16
+	WORD $0x4e20d441 // fadd: v1, v2, v0
+	ADD R3<<2, R1, R4
+	FMOVS F1, 0(R4)
+	ADD R0<<2, R2
+	ADD $1, R3
+	MOVD dst_len+8(FP), R4
+	CMP R4, R3
+	BLO rows
+	RET
+
+TEXT ·largestOfEachRowNEON(SB), NOSPLIT, $0-40
+	MOVD $4286578688, R0
+	VDUP R0, V0.S4
+	MOVD cols+32(FP), R0
+	MOVD dst_base+0(FP), R1
+	MOVD a+24(FP), R2
+	MOVD $0, R3
+
+rows:
+	WORD $0x4ea01c01 // orr: v1, v0, v0
+	WORD $0x4ea01c02 // orr: v2, v0, v0
+	WORD $0x4ea01c03 // orr: v3, v0, v0
+	WORD $0x4ea01c04 // orr: v4, v0, v0
+	MOVD $0, R4
+
+loop:
+	ADD R4<<2, R2, R5
+	FMOVQ 0(R5), F5
+	WORD $0x4e25f421 // fmax: v1, v1, v5
+	ADD R4<<2, R2, R5
+	FMOVQ 16(R5), F5
+	WORD $0x4e25f442 // fmax: v2, v2, v5
+	ADD R4<<2, R2, R5
+	FMOVQ 32(R5), F5
+	WORD $0x4e25f463 // fmax: v3, v3, v5
+	ADD R4<<2, R2, R5
+	FMOVQ 48(R5), F5
+	WORD $0x4e25f484 // fmax: v4, v4, v5
+	ADD $16, R4
+	CMP R0, R4
+	BLO loop
+	WORD $0x4e22f421 // fmax: v1, v1, v2
+	WORD $0x4e23f421 // fmax: v1, v1, v3
+	WORD $0x4e24f421 // fmax: v1, v1, v4
+	VEXT $8, V1.B16, V1.B16, V2.B16
+	WORD $0x4e22f423 // fmax: v3, v1, v2
+	VEXT $4, V3.B16, V3.B16, V1.B16
+	WORD $0x4e21f462 // fmax: v2, v3, v1
+	ADD R3<<2, R1, R4
+	FMOVS F2, 0(R4)
+	ADD R0<<2, R2
+	ADD $1, R3
+	MOVD dst_len+8(FP), R4
+	CMP R4, R3
+	BLO rows
 	RET
 
 TEXT ·sixProductsNEON(SB), NOSPLIT, $0-32
@@ -7684,6 +7538,174 @@ channel:
 	MOVD runs_len+40(FP), R1
 	CMP R1, R0
 	BLO run
+	RET
+
+TEXT ·poolMaxApartNEON(SB), NOSPLIT, $0-88
+	MOVD $0, R0
+	MOVD $0, R1
+
+corners:
+	MOVD corners_base+32(FP), R2
+	ADD R1<<3, R2, R3
+	MOVD 0(R3), R2
+	MOVD $0, R3
+
+channel:
+	MOVD x+8(FP), R4
+	ADD R2<<2, R4, R5
+	FMOVQ 0(R5), F0
+	FMOVQ 16(R5), F1
+	FMOVQ 32(R5), F2
+	FMOVQ 48(R5), F3
+	MOVD $0, R4
+
+taps:
+	MOVD taps_base+56(FP), R6
+	ADD R4<<3, R6, R7
+	MOVD 0(R7), R6
+	ADD R6<<2, R5, R7
+	FMOVQ 0(R7), F4
+	ADD R6<<2, R5, R7
+	FMOVQ 16(R7), F5
+	ADD R6<<2, R5, R7
+	FMOVQ 32(R7), F6
+	ADD R6<<2, R5, R7
+	FMOVQ 48(R7), F7
+	WORD $0x4e24f400 // fmax: v0, v0, v4
+	WORD $0x4e25f421 // fmax: v1, v1, v5
+	WORD $0x4e26f442 // fmax: v2, v2, v6
+	WORD $0x4e27f463 // fmax: v3, v3, v7
+	ADD $1, R4
+	MOVD taps_len+64(FP), R6
+	CMP R6, R4
+	BLO taps
+	MOVD y+0(FP), R4
+	ADD R0<<2, R4, R5
+	FMOVQ F0, 0(R5)
+	ADD R0<<2, R4, R5
+	FMOVQ F1, 16(R5)
+	ADD R0<<2, R4, R5
+	FMOVQ F2, 32(R5)
+	ADD R0<<2, R4, R5
+	FMOVQ F3, 48(R5)
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	MOVD channels+80(FP), R4
+	CMP R4, R3
+	BLO channel
+	ADD $1, R1
+	MOVD corners_len+40(FP), R2
+	CMP R2, R1
+	BLO corners
+	RET
+
+TEXT ·poolClaimApartNEON(SB), NOSPLIT, $0-88
+	MOVD $0, R0
+	MOVD $0, R1
+
+corners:
+	MOVD corners_base+32(FP), R2
+	ADD R1<<3, R2, R3
+	MOVD 0(R3), R2
+	MOVD $0, R3
+
+channel:
+	MOVD x+8(FP), R4
+	ADD R2<<2, R4, R5
+	MOVD dx+24(FP), R4
+	ADD R2<<2, R4, R6
+	MOVD y+0(FP), R4
+	ADD R0<<2, R4, R7
+	FMOVQ 0(R7), F0
+	ADD R0<<2, R4, R7
+	FMOVQ 16(R7), F1
+	ADD R0<<2, R4, R7
+	FMOVQ 32(R7), F2
+	ADD R0<<2, R4, R7
+	FMOVQ 48(R7), F3
+	VMOVI $0, V4.B16
+	MOVD dy+16(FP), R4
+	ADD R0<<2, R4, R7
+	FMOVQ 0(R7), F5
+	ADD R0<<2, R4, R7
+	FMOVQ 16(R7), F6
+	ADD R0<<2, R4, R7
+	FMOVQ 32(R7), F7
+	ADD R0<<2, R4, R7
+	FMOVQ 48(R7), F8
+	WORD $0x4e25d489 // fadd: v9, v4, v5
+	WORD $0x4e26d485 // fadd: v5, v4, v6
+	WORD $0x4e27d486 // fadd: v6, v4, v7
+	WORD $0x4e28d487 // fadd: v7, v4, v8
+	FMOVQ 0(R5), F4
+	FMOVQ 16(R5), F8
+	FMOVQ 32(R5), F10
+	FMOVQ 48(R5), F11
+	WORD $0x4e24e40c // fcmeq: v12, v0, v4
+	WORD $0x4e2c1d24 // and: v4, v9, v12
+	WORD $0x4e28e42c // fcmeq: v12, v1, v8
+	WORD $0x4e2c1ca8 // and: v8, v5, v12
+	WORD $0x4e2ae44c // fcmeq: v12, v2, v10
+	WORD $0x4e2c1cca // and: v10, v6, v12
+	WORD $0x4e2be46c // fcmeq: v12, v3, v11
+	WORD $0x4e2c1ceb // and: v11, v7, v12
+	FMOVQ F4, 0(R6)
+	FMOVQ F8, 16(R6)
+	FMOVQ F10, 32(R6)
+	FMOVQ F11, 48(R6)
+	WORD $0x6ea48529 // sub: v9, v9, v4
+	WORD $0x6ea884a5 // sub: v5, v5, v8
+	WORD $0x6eaa84c6 // sub: v6, v6, v10
+	WORD $0x6eab84e7 // sub: v7, v7, v11
+	MOVD $0, R4
+
+taps:
+	MOVD taps_base+56(FP), R7
+	ADD R4<<3, R7, R8
+	MOVD 0(R8), R7
+	ADD R7<<2, R5, R8
+	FMOVQ 0(R8), F4
+	ADD R7<<2, R5, R8
+	FMOVQ 16(R8), F8
+	ADD R7<<2, R5, R8
+	FMOVQ 32(R8), F10
+	ADD R7<<2, R5, R8
+	FMOVQ 48(R8), F11
+	WORD $0x4e24e40c // fcmeq: v12, v0, v4
+	WORD $0x4e2c1d24 // and: v4, v9, v12
+	WORD $0x4e28e42c // fcmeq: v12, v1, v8
+	WORD $0x4e2c1ca8 // and: v8, v5, v12
+	WORD $0x4e2ae44c // fcmeq: v12, v2, v10
+	WORD $0x4e2c1cca // and: v10, v6, v12
+	WORD $0x4e2be46c // fcmeq: v12, v3, v11
+	WORD $0x4e2c1ceb // and: v11, v7, v12
+	ADD R7<<2, R6, R8
+	FMOVQ F4, 0(R8)
+	ADD R7<<2, R6, R8
+	FMOVQ F8, 16(R8)
+	ADD R7<<2, R6, R8
+	FMOVQ F10, 32(R8)
+	ADD R7<<2, R6, R8
+	FMOVQ F11, 48(R8)
+	WORD $0x6ea48529 // sub: v9, v9, v4
+	WORD $0x6ea884a5 // sub: v5, v5, v8
+	WORD $0x6eaa84c6 // sub: v6, v6, v10
+	WORD $0x6eab84e7 // sub: v7, v7, v11
+	ADD $1, R4
+	MOVD taps_len+64(FP), R7
+	CMP R7, R4
+	BLO taps
+	ADD $16, R0
+	ADD $16, R2
+	ADD $16, R3
+	MOVD channels+80(FP), R4
+	CMP R4, R3
+	BLO channel
+	ADD $1, R1
+	MOVD corners_len+40(FP), R2
+	CMP R2, R1
+	BLO corners
 	RET
 
 TEXT ·descendNEON(SB), NOSPLIT, $0-80

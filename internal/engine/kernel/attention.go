@@ -122,7 +122,7 @@ func (b *queryBlock) hide(row []float32, i int) {
 // weigh turns the ith query's row of scores into exp(score - shift), and into +0 where the key is hidden.
 func (b *queryBlock) weigh(row []float32, i int, shift float32) {
 	lines := row[b.visible[i][0]&^(line-1) : min(roundUp(b.visible[i][1], line), len(row))]
-	b.e.addScalar(lines, lines, -shift)
+	b.e.AddScalar(lines, lines, -shift)
 	b.e.Exp(lines, lines)
 	b.hide(row, i)
 }
@@ -164,7 +164,7 @@ func (e *Engine) AttendGrad(g AttentionGradients, a Attention) {
 		for i := range b.count {
 			weight, slope := b.row(weights, i), b.row(slopes, i)
 			b.weigh(weight, i, g.LogSums[b.index(i)])
-			b.e.addScalar(slope, slope, -g.Overlaps[b.index(i)])
+			b.e.AddScalar(slope, slope, -g.Overlaps[b.index(i)])
 			b.e.Mul(slope, weight, slope)
 			b.e.MulScalar(slope, slope, a.Scale)
 			b.hide(slope, i)

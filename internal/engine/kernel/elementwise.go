@@ -47,8 +47,8 @@ func (e *Engine) Div(dst, a, b []float32) {
 	}
 }
 
-// addScalar sets dst to a + s.
-func (e *Engine) addScalar(dst, a []float32, s float32) {
+// AddScalar sets dst to a + s.
+func (e *Engine) AddScalar(dst, a []float32, s float32) {
 	n := e.vectorized(len(dst))
 	if n > 0 {
 		e.simd.addScalar(dst[:n], a[:n], s)

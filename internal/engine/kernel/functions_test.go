@@ -21,7 +21,7 @@ func TestFunctionsEqualThePortableOnes(t *testing.T) {
 			"less":      func(e *Engine, dst, a []float32) { e.Less(dst, a, other) },
 			"equal":     func(e *Engine, dst, a []float32) { e.Equal(dst, a, other) },
 			"where":     func(e *Engine, dst, a []float32) { e.Where(dst, other, a, third) },
-			"addScalar": func(e *Engine, dst, a []float32) { e.addScalar(dst, a, 0.3) },
+			"addScalar": func(e *Engine, dst, a []float32) { e.AddScalar(dst, a, 0.3) },
 		} {
 			got, want := make([]float32, len(x)), make([]float32, len(x))
 			run(e, got, x)

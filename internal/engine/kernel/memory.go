@@ -41,3 +41,10 @@ func Copy[T byte | float32](dst, src []T) int {
 //
 //go:noinline
 func copyPiece[T byte | float32](dst, src []T) { copy(dst, src) }
+
+// Prefetch starts to bring values into the cache, and does not wait for them.
+func (e *Engine) Prefetch(values []float32) {
+	if e.simd != nil && len(values) > 0 {
+		e.simd.prefetch(values)
+	}
+}

@@ -81,6 +81,9 @@ func (w *workspace) buffer(i, size int) []float32 {
 
 // move copies the grid src to the grid dst. The caller must have checked that both lie within their data.
 func (e *Engine) move(w *workspace, dst, src grid) {
+	if len(dst.rows) == 0 || len(dst.cols) == 0 {
+		return
+	}
 	along, down := gap(dst.cols), gap(dst.rows)
 	if along != 1 && down != 1 || along == down {
 		along, down = max(along, gap(src.cols)), max(down, gap(src.rows))

@@ -1,6 +1,9 @@
 package kernel
 
-import "unsafe"
+import (
+	"slices"
+	"unsafe"
+)
 
 // A format is a type in which the right operand of a product may be stored.
 type format int
@@ -27,6 +30,13 @@ type (
 	// bytes deep.
 	columnPacker func(dst *float32, src *byte, step, depth int)
 )
+
+// A stripPacker is an assembly routine that copies contiguous columns of a left operand into strips, which are as tall
+// as a tile and start apart values from each other. It reads and writes up to stripExcess values past each column of a
+// strip. step is the usual distance between two columns in bytes, for prefetching.
+type stripPacker func(dst, src *float32, cols []int, strips, apart, step int)
+
+const stripExcess = 2
 
 func firstByte[T any](p *T) *byte { return (*byte)(unsafe.Pointer(p)) }
 
@@ -71,6 +81,29 @@ func (t *part) pack() {
 	default:
 		t.e.move(t.workspace, to, t.widenedRows(from.transposed()).transposed())
 	}
+}
+
+// packedBand copies a band of a into a scratch buffer, in the order in which tiles read it, and returns the copy's grid.
+func (t *part) packedBand(band grid) grid {
+	depth, height := len(band.cols), len(band.rows)
+	if !t.product.a.Rows.Dense() {
+		packed := t.panels(2, depth, height, 24, t.tables[8][:], t.tables[8][blockK:]).transposed()
+		t.e.move(t.workspace, packed, band)
+		return packed
+	}
+	packed := t.panels(2, depth, height, t.tileRows, t.tables[8][:], t.tables[8][blockK:]).transposed()
+	corner, strips := band.origin+band.rows[0], height/t.tileRows
+	if corner+slices.Max(band.cols)+strips*t.tileRows+stripExcess > len(band.data) {
+		strips--
+	}
+	rest := packed
+	if strips > 0 {
+		step := 4 * t.product.a.Cols.Inner().Stride
+		t.packStrips(&packed.data[0], &band.data[corner], band.cols, strips, depth*t.tileRows+line, step)
+		rest.rows, band.rows = rest.rows[strips*t.tileRows:], band.rows[strips*t.tileRows:]
+	}
+	t.e.move(t.workspace, rest, band)
+	return packed
 }
 
 // widenedRows copies a block of b, whose rows are contiguous, into a scratch buffer. It returns the grid of the copy.

@@ -153,9 +153,7 @@ func (t *part) band(from, to, k int) {
 	a, width := t.a, t.panelWidth()
 	a.rows = a.rows[from:to]
 	if t.scattered() {
-		packed := t.panels(2, len(a.cols), len(a.rows), 24, t.tables[8][:], t.tables[8][blockK:]).transposed()
-		t.e.move(t.workspace, packed, a)
-		a = packed
+		a = t.packedBand(a)
 	}
 	aRows, last := t.whole(a.rows), k+len(a.cols) == t.k
 	var colBias, rowBias *float32

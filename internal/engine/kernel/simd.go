@@ -15,6 +15,8 @@ type simd struct {
 	tileRows int
 	tiles    []tile // by width, from one vector up
 
+	packStrips stripPacker
+
 	// These routines read the right operand of a product. Each list is indexed by the operand's format.
 	rowPackers    []rowPacker
 	columnPackers []columnPacker
@@ -31,13 +33,19 @@ type simd struct {
 	rational                                  func(dst, a []float32, c *[16]float32)
 	relu, sqrt                                func(dst, a []float32)
 	fill                                      func(dst []float32, s float32)
+	prefetch                                  func(a []float32)
 	fromPixels                                func(dst []float32, pixels []byte)
 
 	sum, squares, nonFinite totaller
 	largest                 func(a []float32) float32
 	sixProducts             func(sums *[6]float32, vectors *[6]*float32, n, step int)
 
+	fillRows                     func(dst *float32, values []float32, cols int)
+	subFromRows                  func(dst, a *float32, values []float32, cols int)
+	sumEachRow, largestOfEachRow func(dst []float32, a *float32, cols int)
+
 	poolMax, poolSum, poolShare, poolClaim pooler
+	poolMaxApart, poolClaimApart           apartPooler
 
 	momentum func(dst, params, grad, velocity []float32, c *[5]float32)
 	descend  func(dst, params, grad []float32, c *[5]float32)

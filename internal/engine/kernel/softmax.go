@@ -16,19 +16,13 @@ func (e *Engine) eachBand(size, cols int, visit func(from, to int, scratch []flo
 // that row of x: (x - max) - log(sum(exp(x - max))).
 func (e *Engine) LogSoftmax(dst, x []float32, cols int) {
 	e.eachBand(len(dst), cols, func(from, to int, scratch []float32) {
-		for at := from; at < to; at += cols {
-			e.addScalar(dst[at:at+cols], x[at:], -e.largest(x[at:at+cols]))
-		}
-		powers, sums := scratch[:to-from], scratch[to-from:][:(to-from)/cols]
-		e.Exp(powers, dst[from:])
-		for i := range sums {
-			sums[i] = e.Sum(powers[i*cols:][:cols])
-		}
-		e.Log(sums, sums)
-		for i, logSum := range sums {
-			row := dst[from+i*cols:][:cols]
-			e.addScalar(row, row, -logSum)
-		}
+		band, powers, perRow := dst[from:to], scratch[:to-from], scratch[to-from:][:(to-from)/cols]
+		e.largestOfEachRow(perRow, x[from:to])
+		e.subFromRows(band, x[from:to], perRow)
+		e.Exp(powers, band)
+		e.SumEachRow(perRow, powers)
+		e.Log(perRow, perRow)
+		e.subFromRows(band, band, perRow)
 	})
 }
 
@@ -48,10 +42,13 @@ func (e *Engine) largest(row []float32) float32 {
 // LogSoftmaxGrad sets each row of dst to grad - exp(y) * sum(grad), fused, where y is
 // the result of LogSoftmax. dst must not overlap grad.
 func (e *Engine) LogSoftmaxGrad(dst, grad, y []float32, cols int) {
-	e.eachBand(len(dst), cols, func(from, to int, _ []float32) {
+	e.eachBand(len(dst), cols, func(from, to int, scratch []float32) {
+		sums := scratch[:(to-from)/cols]
+		e.SumEachRow(sums, grad[from:to])
 		e.Exp(dst[from:to], y[from:])
-		for at := from; at < to; at += cols {
-			e.fmaScalar(dst[at:at+cols], dst[at:], grad[at:], -e.Sum(grad[at:at+cols]))
+		for i, sum := range sums {
+			at := from + i*cols
+			e.fmaScalar(dst[at:at+cols], dst[at:], grad[at:], -sum)
 		}
 	})
 }
@@ -70,7 +67,7 @@ func (e *Engine) SoftmaxLoss(grad, losses, hits, logits, labels []float32) {
 				continue
 			}
 			label := int(labels[row])
-			e.addScalar(powers, x, -e.largest(x))
+			e.AddScalar(powers, x, -e.largest(x))
 			shortfall := powers[label]
 			e.Exp(powers, powers)
 			sum := e.Sum(powers)

@@ -15,6 +15,9 @@ type Pooling struct {
 	// runs lists, for each row of outputs and then each tap, the outputs whose inputs lie within the plane. Each run is
 	// three numbers: its first output, the end of its outputs, and its first input.
 	runs []int
+	// If the windows neither overlap nor touch the padding, corners has the offset of each window's first tap, and taps
+	// has the offsets of a window's other taps from its first.
+	corners, taps []int
 }
 
 // NewPooling returns the Pooling that slides w over planes of the size in, and gives planes of the size out.
@@ -36,11 +39,56 @@ func NewPooling(w stride.Window, in, out [2]int, channels int) Pooling {
 			}
 		}
 	}
+	apart := w.Pad == [2]int{} && w.Kernel[0]*w.Kernel[1] > 1
+	for axis, kernel := range w.Kernel {
+		extent := (kernel-1)*w.Dilation[axis] + 1
+		apart = apart && extent <= w.Stride[axis] && (out[axis]-1)*w.Stride[axis]+extent <= in[axis]
+	}
+	if apart {
+		offsets := func(counts, steps [2]int) []int {
+			down := stride.Along(counts[0], steps[0]*in[1]*channels)
+			return stride.Join(down, stride.Along(counts[1], steps[1]*channels)).Fill(make([]int, counts[0]*counts[1]), 0)
+		}
+		p.corners, p.taps = offsets(out, w.Stride), offsets(w.Kernel, w.Dilation)[1:]
+	}
 	return p
+}
+
+// An apartPooler is an assembly routine that pools one image in one pass, given a Pooling's corners and taps. The
+// number of channels must be a multiple of line.
+type apartPooler func(y, x, dy, dx *float32, corners, taps []int, channels int)
+
+// poolsApart reports whether an apartPooler can do a pooling.
+func (e *Engine) poolsApart(p Pooling) bool {
+	return p.corners != nil && e.vectorized(p.channels) == p.channels
+}
+
+// poolApart runs an apartPooler on each image.
+func (e *Engine) poolApart(p Pooling, all images, routine apartPooler) {
+	e.Spread(len(all.y)/p.outSize, 1, LeastPerThread/p.inSize, func(lo, hi int) {
+		for image := lo; image < hi; image++ {
+			t := p.image(all, image)
+			if len(p.corners)*(1+len(p.taps))*p.channels < p.inSize { // some inputs are in no window
+				clear(t.dx)
+			}
+			routine(&t.y[0], &t.x[0], unsafe.SliceData(t.dy), unsafe.SliceData(t.dx), p.corners, p.taps, p.channels)
+		}
+	})
 }
 
 // images holds a pooling's tensors: the result y, the operand x, and their gradients. Each may be nil.
 type images struct{ y, x, dy, dx []float32 }
+
+// image returns one image's part of the tensors.
+func (p Pooling) image(all images, i int) images {
+	of := func(values []float32, size int) []float32 {
+		if values == nil {
+			return nil
+		}
+		return values[i*size:][:size]
+	}
+	return images{of(all.y, p.outSize), of(all.x, p.inSize), of(all.dy, p.outSize), of(all.dx, p.inSize)}
+}
 
 // A pooler is an assembly routine that pools the leading channels of one image. Its last argument is their number.
 type pooler func(y, x, dy, dx *float32, runs []int, outStep, inStep, channels int)
@@ -53,14 +101,10 @@ func (e *Engine) pool(p Pooling, all images, start float32, fast func(*simd) poo
 		defer workspaces.Put(w)
 		var t images
 		for image := lo; image < hi; image++ {
-			of := func(values []float32, size int) []float32 {
-				if values == nil {
-					return nil
-				}
-				return values[image*size:][:size]
-			}
-			t = images{of(all.y, p.outSize), of(all.x, p.inSize), w.buffer(0, p.outSize), of(all.dx, p.inSize)}
-			copy(t.dy, of(all.dy, p.outSize))
+			t = p.image(all, image)
+			dy := w.buffer(0, p.outSize)
+			copy(dy, t.dy)
+			t.dy = dy
 			if all.dx == nil {
 				e.Fill(t.y, start)
 			}

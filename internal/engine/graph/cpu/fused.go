@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/assay/assay/internal/engine/graph"
@@ -57,48 +58,109 @@ var instructions = map[graph.Op]instruction{
 	graph.ToBfloat16: unary((*kernel.Engine).ToBfloat16),
 }
 
+// withScalar has the operators that can take their second operand as one value. A short input that is written out in
+// full would crowd the L1 cache.
+var withScalar = map[graph.Op]func(e *kernel.Engine, dst, a []float32, s float32){
+	graph.Add: (*kernel.Engine).AddScalar,
+	graph.Mul: (*kernel.Engine).MulScalar,
+	graph.Div: (*kernel.Engine).DivScalar,
+}
+
+// leastForPrefetch is the number of instructions from which a step computes for long enough to hide its reading.
+const leastForPrefetch = 4
+
+// A fusion is a Fused step that has been made ready to run.
+type fusion struct {
+	call
+	routines [graph.MaxInstructions]instruction
+	args     [graph.MaxInstructions][3]int
+	needed   [graph.MaxFusedInputs]bool // whether an instruction needs an input as a vector
+	streams  [][]float32                // the inputs and outputs whose next chunk is prefetched
+}
+
+func newFusion(c call) *fusion {
+	f := &fusion{call: c}
+	var overwritten [maxRegisters]bool
+	isInput := func(register int) bool { return register < len(c.Repeats) && !overwritten[register] }
+	isScalar := func(register int) bool { return isInput(register) && c.Repeats[register].Period == 1 }
+	for i, in := range c.Instructions {
+		f.routines[i] = instructions[in.Op]
+		first, second, last := in.Args[0], in.Args[min(1, len(in.Args)-1)], in.Args[len(in.Args)-1]
+		if run := withScalar[in.Op]; run != nil {
+			if isScalar(first) && in.Op != graph.Div {
+				first, second = second, first
+			}
+			if isScalar(second) {
+				s := c.at(c.In[second])[0]
+				f.routines[i] = func(e *kernel.Engine, dst, a, _, _ []float32) { run(e, dst, a, s) }
+				second = first
+			}
+			last = second
+		}
+		f.args[i] = [3]int{first, second, last}
+		for _, register := range f.args[i] {
+			if isInput(register) {
+				f.needed[register] = true
+			}
+		}
+		overwritten[in.Result] = true
+	}
+	if len(c.Instructions) >= leastForPrefetch {
+		for i, at := range slices.Concat(c.In, c.Out) {
+			if i < len(c.In) && c.Repeats[i].Period == c.Outer || i >= len(c.In) && !slices.Contains(c.In, at) {
+				f.streams = append(f.streams, c.at(at))
+			}
+		}
+	}
+	return f
+}
+
 func fused(c call) {
-	c.e.Spread(c.Outer, chunk, 2*kernel.LeastPerThread/len(c.Instructions), func(lo, hi int) {
-		file := registerFiles.Get().(*registers)
-		defer registerFiles.Put(file)
-		var (
-			routines [graph.MaxInstructions]instruction
-			cycles   [graph.MaxFusedInputs]int
-			held     [maxRegisters][]float32
-		)
-		for i, in := range c.Instructions {
-			routines[i] = instructions[in.Op]
+	c.e.Spread(c.Outer, chunk, 2*kernel.LeastPerThread/len(c.Instructions), newFusion(c).run)
+}
+
+// run computes the values in [lo, hi).
+func (f *fusion) run(lo, hi int) {
+	file := registerFiles.Get().(*registers)
+	defer registerFiles.Put(file)
+	var (
+		cycles [graph.MaxFusedInputs]int
+		held   [maxRegisters][]float32
+	)
+	for i, r := range f.Repeats {
+		if cycle := r.Hold * r.Period; f.needed[i] && cycle <= maxCycle && 2*cycle < hi-lo {
+			cycles[i] = cycle
+			f.stretch(file.cycles[i][:cycle+min(chunk, hi-lo)], i, 0)
 		}
-		for i, r := range c.Repeats {
-			if cycle := r.Hold * r.Period; cycle <= maxCycle && 2*cycle < hi-lo {
-				cycles[i] = cycle
-				c.stretch(file.cycles[i][:cycle+min(chunk, hi-lo)], i, 0)
+	}
+	for ; lo < hi; lo += chunk {
+		size := min(chunk, hi-lo)
+		for i, r := range f.Repeats {
+			switch {
+			case !f.needed[i]:
+			case cycles[i] > 0:
+				held[i] = file.cycles[i][lo%cycles[i]:]
+			case r.Hold == 1 && lo%r.Period+size <= r.Period:
+				held[i] = f.at(f.In[i])[lo%r.Period:]
+			default:
+				held[i] = f.stretch(file.slots[i][:size], i, lo)
 			}
 		}
-		for ; lo < hi; lo += chunk {
-			size := min(chunk, hi-lo)
-			for i, r := range c.Repeats {
-				switch {
-				case cycles[i] > 0:
-					held[i] = file.cycles[i][lo%cycles[i]:]
-				case r.Hold == 1 && lo%r.Period+size <= r.Period:
-					held[i] = c.at(c.In[i])[lo%r.Period:]
-				default:
-					held[i] = c.stretch(file.slots[i][:size], i, lo)
-				}
+		// Each instruction prefetches its share of the next chunk.
+		ahead, share := min(lo+chunk, hi), chunk/len(f.Instructions)+1
+		for i := range f.Instructions {
+			in, args := &f.Instructions[i], &f.args[i]
+			dst := file.slots[in.Result][:]
+			if in.Out >= 0 {
+				dst = f.at(f.Out[in.Out])[lo:]
 			}
-			for i := range c.Instructions {
-				in := &c.Instructions[i]
-				dst := file.slots[in.Result][:]
-				if in.Out >= 0 {
-					dst = c.at(c.Out[in.Out])[lo:]
-				}
-				first, second, last := in.Args[0], in.Args[min(1, len(in.Args)-1)], in.Args[len(in.Args)-1]
-				routines[i](c.e, dst[:size], held[first], held[second], held[last])
-				held[in.Result] = dst
+			for _, stream := range f.streams {
+				f.e.Prefetch(stream[ahead:min(ahead+share, hi)])
 			}
+			f.routines[i](f.e, dst[:size], held[args[0]], held[args[1]], held[args[2]])
+			held[in.Result], ahead = dst, min(ahead+share, hi)
 		}
-	})
+	}
 }
 
 // stretch fills dst with the values of a broadcast input, starting at position, and returns dst.
@@ -114,9 +176,13 @@ func (c call) stretch(dst []float32, input, position int) []float32 {
 			rest, at = rest[copy(rest, values[at:r.Period]):], 0
 			continue
 		}
-		left = min(left, len(rest))
-		c.e.Fill(rest[:left], values[at])
-		rest, at = rest[left:], at+1
+		rows := 1
+		if left == r.Hold {
+			rows = max(min(len(rest)/left, r.Period-at), 1)
+		}
+		size := min(rows*left, len(rest))
+		c.e.FillRows(rest[:size], values[at:at+rows])
+		rest, at = rest[size:], at+rows
 		if at == r.Period {
 			at = 0
 		}

@@ -33,12 +33,13 @@ var operators = map[graph.Op]func(c call){
 	},
 
 	graph.ReduceSum: func(c call) {
-		c.eachReduction(func(out, rows []float32) {
-			if len(out) == 1 {
-				out[0] = c.e.Sum(rows)
-			} else {
-				c.e.SumRows(out, rows)
-			}
+		if c.Inner > 1 {
+			c.eachReduction(c.e.SumRows)
+			return
+		}
+		out, in := c.out(1), c.in(0, c.Length)
+		c.e.Spread(c.Outer, 1, kernel.LeastPerThread/c.Length, func(lo, hi int) {
+			c.e.SumEachRow(out[lo:hi], in[lo*c.Length:hi*c.Length])
 		})
 	},
 	graph.ReduceMax: func(c call) {

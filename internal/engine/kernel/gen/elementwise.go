@@ -60,11 +60,15 @@ func (x *isa) elementwise() {
 	x.lanewise("equal", binary, "", compare(equal))
 	x.lanewise("where", []string{"condition", "a", "b"}, "", func() formula {
 		zero := x.zero()
-		return func(in []vector) vector { return x.choose(in[0], equal, zero, in[2], in[1]) }
+		return func(in []vector) vector { return choose(x, in[0], equal, zero, in[2], in[1]) }
 	})
 	x.routine("fill", "func(dst []float32, s float32)", func() {
 		s := x.scalar("s")
 		x.sweep(line, []string{"dst"}, func(at []mem) { x.store(s, at[0]) })
+	})
+	x.routine("prefetch", "func(a []float32)", func() {
+		a := x.argument("a")
+		x.count("loop", line, func() word { return x.length("a") }, func(i word) { x.prefetch(value(a, i)) })
 	})
 	x.routine("fromPixels", "func(dst []float32, pixels []byte)", func() {
 		white, pixels := x.constant(math.Float32bits(255)), x.argument("pixels")

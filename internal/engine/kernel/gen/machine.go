@@ -88,6 +88,7 @@ type machine interface {
 	update(o op, v, by vector)
 	shift(v vector, left int) vector // a negative count shifts right and keeps the sign
 	fma(sum, a, b vector)
+	mulAdd(a, b, term vector) vector // fused; it may overwrite a
 	// fmaRow adds columns[i] times the single value at m to each sums[i], fused.
 	fmaRow(sums, columns []vector, m mem)
 	// keepWhere returns v where the predicate holds between a and b, and +0 elsewhere.
@@ -150,9 +151,14 @@ func (x *isa) sweep(step int, slices []string, body func(at []mem)) {
 	for n, name := range slices {
 		bases[n] = x.argument(name)
 	}
+	x.sweepFrom(bases, length, step, body)
+}
+
+// sweepFrom is sweep for slices whose addresses and length are in registers.
+func (x *isa) sweepFrom(bases []word, length word, step int, body func(at []mem)) {
 	x.count("loop", step, func() word { return length }, func(i word) {
 		for offset := 0; offset < step; offset += x.lanes {
-			at := make([]mem, len(slices))
+			at := make([]mem, len(bases))
 			for n, base := range bases {
 				at[n] = value(base, i).plus(offset)
 			}
@@ -162,6 +168,6 @@ func (x *isa) sweep(step int, slices []string, body func(at []mem)) {
 }
 
 // choose returns then in the lanes where p holds between a and b, and otherwise in the rest. p must be less or equal.
-func (x *isa) choose(a vector, p predicate, b, then, otherwise vector) vector {
+func choose(x machine, a vector, p predicate, b, then, otherwise vector) vector {
 	return x.apply(or, x.keepWhere(then, a, p, b), x.keepWhere(otherwise, a, p+1, b))
 }

@@ -49,6 +49,7 @@ func declarations(sets ...*isa) []byte {
 		x.elementwise()
 		x.functions()
 		x.sums()
+		x.rows()
 		x.sixProducts()
 		x.pools()
 		x.optimizers()

@@ -146,6 +146,12 @@ func (x *neon) apply(o op, operands ...vector) vector { return x.encoded(neonOps
 func (x *neon) update(o op, v, by vector)             { x.encode(neonOps[o], v, v, by) }
 func (x *neon) fma(sum, a, b vector)                  { x.emit("VFMLA V%d.S4, V%d.S4, V%d.S4", a, b, sum) }
 
+func (x *neon) mulAdd(a, b, term vector) vector {
+	sum := x.apply(or, term, term)
+	x.fma(sum, a, b)
+	return sum
+}
+
 func (x *neon) shift(v vector, left int) vector {
 	if left < 0 {
 		return x.encoded(opcode{fmt.Sprint("sshr by ", -left), 0x4f000400 | (64+left)<<16}, v)

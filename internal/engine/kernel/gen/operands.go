@@ -13,6 +13,7 @@ type storage struct {
 
 // operands emits the routines that read the right operand of a product, for each type in the order of kernel.format.
 func (x *isa) operands() {
+	x.packStrips()
 	unchanged := func() func(vector) vector { return func(v vector) vector { return v } }
 	for _, f := range []storage{{"F32", 4, unchanged}, {"BF16", 2, unchanged}, {"F16", 2, x.fromFloat16}} {
 		x.packRows(f)
@@ -64,6 +65,25 @@ func (x *isa) packRows(f storage) {
 			})
 			x.skip(src, step)
 			x.advance(dst, 4*x.tileVectors*x.lanes)
+		})
+	})
+}
+
+// packStrips emits the routine that packs the left operand of a product, whose columns are contiguous. It moves 8
+// values whatever the height of a tile, and the next column overwrites those that are too many.
+func (x *isa) packStrips() {
+	const columnsAhead = 4
+	x.routine("packStrips", "func(dst, src *float32, cols []int, strips, apart, step int)", func() {
+		dst, apart, step := x.argument("dst"), x.argument("apart"), x.argument("step")
+		x.each("cols", func(col word) {
+			from, to := x.address(value(x.argument("src"), col)), x.address(value(dst, 0))
+			x.count("strips", 1, func() word { return x.argument("strips") }, func(word) {
+				x.prefetch(mem{base: from, index: step, scale: columnsAhead})
+				x.copyValues(value(to, 0), value(from, 0), 8)
+				x.advance(from, 4*x.tileRows)
+				x.stride(to, apart)
+			})
+			x.advance(dst, 4*x.tileRows)
 		})
 	})
 }

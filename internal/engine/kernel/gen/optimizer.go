@@ -32,9 +32,9 @@ func (x *isa) optimizers() {
 
 // coefficients broadcasts each of the n fields of the argument c to a register.
 func (x *isa) coefficients(n int) []vector {
-	fields, c := table{x, x.argument("c")}, make([]vector, n)
+	fields, c := x.argument("c"), make([]vector, n)
 	for i := range c {
-		c[i] = fields.at(i)
+		c[i] = x.broadcast(value(fields, 0).plus(i))
 	}
 	return c
 }

@@ -32,8 +32,8 @@ type tiler struct {
 
 func (x tiler) named(label string) string { return fmt.Sprint(label, "_", x.tileRows) }
 
-// eachRow emits body for each row of a tile, and passes it the address at which the row starts.
-func (x tiler) eachRow(matrix, table string, first word, body func(i int, row word)) {
+// eachTileRow emits body for each row of a tile, and passes it the address at which the row starts.
+func (x tiler) eachTileRow(matrix, table string, first word, body func(i int, row word)) {
 	base, offsets := x.argument(matrix), x.argument(table)
 	for i := range x.tileRows {
 		body(i, x.address(value(base, x.loadWord(entry(offsets, first).plus(i)))))
@@ -42,7 +42,7 @@ func (x tiler) eachRow(matrix, table string, first word, body func(i int, row wo
 
 func (x tiler) tile(first word, vectors int) {
 	sums, rows := make([][]vector, x.tileRows), make([]word, x.tileRows)
-	x.eachRow("c", "cRows", first, func(i int, row word) {
+	x.eachTileRow("c", "cRows", first, func(i int, row word) {
 		for offset := 0; offset < vectors*x.lanes; offset += line {
 			x.prefetch(value(row, 0).plus(offset))
 		}
@@ -50,7 +50,7 @@ func (x tiler) tile(first word, vectors int) {
 			sums[i] = append(sums[i], x.zero())
 		}
 	})
-	x.eachRow("a", "aRows", first, func(i int, row word) { rows[i] = row })
+	x.eachTileRow("a", "aRows", first, func(i int, row word) { rows[i] = row })
 	x.chains(sums, rows)
 
 	addRow := func(i int, row word) {
@@ -58,7 +58,7 @@ func (x tiler) tile(first word, vectors int) {
 			x.update(add, sum, x.load(value(row, 0).plus(v*x.lanes)))
 		}
 	}
-	x.unlessZero("resumed", x.named("no_resumed"), func(word) { x.eachRow("c", "cRows", first, addRow) })
+	x.unlessZero("resumed", x.named("no_resumed"), func(word) { x.eachTileRow("c", "cRows", first, addRow) })
 	x.unlessZero("colBias", x.named("no_colBias"), func(bias word) {
 		for i := range sums {
 			addRow(i, bias)
@@ -73,7 +73,7 @@ func (x tiler) tile(first word, vectors int) {
 		}
 	})
 	// Every load comes before every store, so a row may be listed more than once.
-	x.eachRow("c", "cRows", first, func(i int, row word) {
+	x.eachTileRow("c", "cRows", first, func(i int, row word) {
 		for v, sum := range sums[i] {
 			x.store(sum, value(row, 0).plus(v*x.lanes))
 		}

@@ -11,6 +11,18 @@ func (x *isa) sums() {
 	})
 }
 
+// sumLanes is the number of lanes in which a sum adds.
+const sumLanes = 64
+
+// zeros returns as many vectors of +0 as make so many lanes.
+func (x *isa) zeros(lanes int) []vector {
+	vectors := make([]vector, lanes/x.lanes)
+	for i := range vectors {
+		vectors[i] = x.zero()
+	}
+	return vectors
+}
+
 // halve adds the upper half of some lanes to the lower half, repeatedly, until one lane is left.
 func (x *isa) halve(lanes []vector) vector {
 	for ; len(lanes) > 1; lanes = lanes[:len(lanes)/2] {
@@ -23,12 +35,8 @@ func (x *isa) halve(lanes []vector) vector {
 
 // total emits a routine that sums in 64 lanes, over a and then over a tail. Either may be absent.
 func (x *isa) total(name string, term func(sum, a vector)) {
-	const sumLanes = 64
 	x.routine(name, "func(a []float32, tail *[64]float32) float32", func() {
-		sums := make([]vector, sumLanes/x.lanes)
-		for i := range sums {
-			sums[i] = x.zero()
-		}
+		sums := x.zeros(sumLanes)
 		x.jumpIfZero(x.length("a"), "swept")
 		x.sweep(sumLanes, []string{"a"}, func(at []mem) { term(sums[at[0].disp/4/x.lanes], x.load(at[0])) })
 		x.label("swept")

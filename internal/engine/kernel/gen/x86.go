@@ -132,8 +132,20 @@ func (x *x86) apply(o op, operands ...vector) vector {
 	}
 }
 
-func (x *x86) update(o op, v, by vector) { x86Ops[o](x.v(by), x.v(v), x.v(v)) }
-func (x *x86) fma(sum, a, b vector)      { VFMADD231PS(x.v(a), x.v(b), x.v(sum)) }
+func (x *x86) update(o op, v, by vector) {
+	if o == maximum {
+		VMOVAPS(x.v(x.apply(o, v, by)), x.v(v))
+		return
+	}
+	x86Ops[o](x.v(by), x.v(v), x.v(v))
+}
+
+func (x *x86) fma(sum, a, b vector) { VFMADD231PS(x.v(a), x.v(b), x.v(sum)) }
+
+func (x *x86) mulAdd(a, b, term vector) vector {
+	VFMADD213PS(x.v(term), x.v(b), x.v(a))
+	return a
+}
 
 func (x *x86) shift(v vector, left int) vector {
 	if left < 0 {
