@@ -16,7 +16,8 @@ func TestNoFloatHoldsMoney(t *testing.T) {
 		ledger/*.go internal/money/xmr/*.go internal/money/monero/*.go coordinator/internal/treasury/*.go
 		coordinator/internal/state/money.go coordinator/internal/state/treasury.go coordinator/internal/state/stakes.go
 		coordinator/internal/state/payouts.go coordinator/internal/state/earnings.go
-		coordinator/internal/pricing/*.go coordinator/internal/leader/escrow.go coordinator/internal/leader/peers.go
+		coordinator/internal/pricing/*.go coordinator/internal/leader/peers.go
+		coordinator/internal/jobrun/pay.go coordinator/internal/jobrun/seal.go
 		coordinator/internal/api/wallet.go coordinator/internal/api/earnings.go coordinator/internal/api/ledger*.go
 		coordinator/internal/api/jobs_submit.go coordinator/monero.go
 		internal/cli/moneycmd/*.go internal/cli/jobcmd/job_money.go

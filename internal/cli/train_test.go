@@ -70,7 +70,7 @@ func TestAUsersOwnFilesStayWhereTheyAre(t *testing.T) {
 	own := filepath.Join(dir, replay.ONNXFile)
 	jobtest.Check(t, os.WriteFile(own, []byte("mine"), 0o644))
 	for _, args := range [][]string{{"train", jobtest.File(t, tinyJob)},
-		{"job", "download", "id", "--coordinator", "127.0.0.1:1"}} {
+		{"job", "download", "0123456789abcdef", "--coordinator", "127.0.0.1:1"}} {
 		status, _, stderr := execute(t, append(args, "--out", dir)...)
 		if status != 2 || !strings.Contains(stderr, own+" is in the way") || len(filesOf(t, dir)) != 1 {
 			t.Errorf("%v: status %d: %s", args, status, stderr)

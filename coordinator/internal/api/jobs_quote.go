@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/coordinator/internal/estimate"
 	"github.com/assay/assay/coordinator/internal/gate"
-	"github.com/assay/assay/coordinator/internal/pricing"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/job/jobspec"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -29,7 +29,7 @@ func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*
 	err = s.node.State.View(func(tx *state.Tx) {
 		q.Balance = tx.Book.Balance(state.Funds(gate.CallerOf(ctx).Account))
 		q.PlayMoney = tx.Treasury() == nil
-		q.Seconds, q.SecondsMeasured = pricing.Duration(p.spec, p.effort, q.GetWorkers(), tx.JobsBefore(math.MaxUint64))
+		q.Seconds, q.SecondsMeasured = estimate.Duration(p.spec, p.effort, q.GetWorkers(), tx.JobsBefore(math.MaxUint64))
 	})
 	if err != nil {
 		return nil, err

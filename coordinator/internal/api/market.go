@@ -65,7 +65,8 @@ func describeMarket(l *leader.Leader) (*assayv1.GetMarketResponse, error) {
 		}
 		for _, job := range tx.ActiveJobs() {
 			spec, sum := job.GetStatus().GetSpec(), m.GetForAnyone()
-			operations, pay := pricing.WorkLeft(job, tx.Escrow(job))
+			tasks, pay := pricing.WorkLeft(job, tx.Escrow(job))
+			operations := float64(tasks) * float64(job.GetEffort().GetTrainingTask())
 			if operations == 0 || job.GetCancelling() || job.GetStatus().GetPauseTime() != nil {
 				continue
 			} else if spec.GetWorkers() == jobspec.Invited {

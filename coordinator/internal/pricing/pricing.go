@@ -61,16 +61,16 @@ func EffortOfNewJob(job *training.Job) *replicapb.Effort {
 	return effort
 }
 
-// WorkLeft returns the operations and the pay of the training tasks that a stored job has yet to seal, as far as the
+// WorkLeft returns the number and the pay of the training tasks that a stored job has yet to seal, as far as the
 // piconero in its escrow reach.
-func WorkLeft(job *replicapb.Job, escrow uint64) (operations float64, pay uint64) {
+func WorkLeft(job *replicapb.Job, escrow uint64) (tasks, pay uint64) {
 	s, perTask := job.GetStatus(), job.GetEffort().GetTrainingTask()
-	tasks := uint64(s.GetRounds()-s.GetSealedRound()) * uint64(s.GetSpec().GetSlots())
+	tasks = uint64(s.GetRounds()-s.GetSealedRound()) * uint64(s.GetSpec().GetSlots())
 	taskPay, taskFee := TariffOf(job).bigCost(perTask)
 	if cost := taskPay.Uint64() + taskFee.Uint64(); cost > 0 {
 		tasks = min(tasks, escrow/cost)
 	}
-	return float64(tasks) * float64(perTask), tasks * taskPay.Uint64()
+	return tasks, tasks * taskPay.Uint64()
 }
 
 // mulDiv returns a times b divided by c, rounded down.

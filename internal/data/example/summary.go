@@ -113,7 +113,7 @@ func (s *Summary) checkClasses() error {
 				"classes; round the labels, or set label_kind to classes if that is meant", column, class)
 		}
 	}
-	return table.RefuseOddClasses(column, classes, "remove those rows")
+	return table.RefuseOddClasses(column, classes, "remove those rows", "spell them alike")
 }
 
 // Forms returns the names of the layouts that the rows had, in sorted order.

@@ -167,7 +167,8 @@ func (r *reading) chooseScheme(s *labelSurvey) (labelScheme, error) {
 	} else if len(classes) > max(fewClasses, s.rows/2) {
 		return labelScheme{}, fmt.Errorf("%s has %d different values in %d rows, as captions or ids do; "+
 			"set label to another column, or label_kind to classes if they are classes", where, len(classes), s.rows)
-	} else if err := table.RefuseOddClasses(s.column, classes, "set missing to drop"); err != nil {
+	}
+	if err := table.RefuseOddClasses(s.column, classes, "set missing to drop", "spell them alike"); err != nil {
 		return labelScheme{}, fmt.Errorf("%s: %w", s.file, err)
 	}
 	return namedClasses(classes), nil

@@ -34,7 +34,7 @@ func (*crawlingLeader) NewStream(context.Context, *grpc.StreamDesc, string, ...g
 func TestALongUploadKeepsItsFirstBlobsAlive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leader := new(crawlingLeader)
-		err := PutBlobs(t.Context(), leader, []blob.Hash{{1}}, nil)
+		err := PutBlobs(t.Context(), leader, []blob.Hash{{1}}, func(blob.Hash) ([]byte, error) { return nil, nil })
 		if got := leader.questions.Load(); !errors.Is(err, errTooSlow) || got != 9 {
 			t.Errorf("got %v after %d questions, want one at the start and one in each quarter of an hour", err, got)
 		}

@@ -169,11 +169,11 @@ func NearClass(name string, trained []string) string {
 }
 
 // RefuseOddClasses returns an error for classes that look like mistakes, such as "NA" or two spellings of one word.
-// forMissing tells the user what to do with the rows that have no class.
-func RefuseOddClasses(column string, classes []string, forMissing string) error {
+// forMissing tells the user what to do with the rows that have no class, and forSpellings with the two spellings.
+func RefuseOddClasses(column string, classes []string, forMissing, forSpellings string) error {
 	err := twoSpellingsOfAClass(column, classes)
 	if err != nil {
-		err = advise(err, labelIsClasses)
+		err = advise(err, advice(forSpellings), labelIsClasses)
 	}
 	return cmp.Or(refuseMissingClass(column, classes, advice(forMissing)), err)
 }

@@ -1,4 +1,5 @@
-package pricing
+// Package estimate works out how long a job will take, from the pace of the cluster's earlier jobs.
+package estimate
 
 import (
 	"cmp"
