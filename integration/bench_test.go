@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/assay/assay/internal/engine/kernel"
+	"github.com/assay/assay/internal/engine/stride"
 	"github.com/assay/assay/internal/ops/bench"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
@@ -54,17 +56,46 @@ func BenchmarkBesidePyTorch(b *testing.B) {
 		if w.Size == 0 || w.OnRequest {
 			continue
 		}
-		for threads := 1; threads == 1 || threads == 2 && (w.Name == "mlp" || w.Name == "cnn"); threads++ {
+		for threads := 1; threads == 1 || threads == 2 && w.Model != nil && w.Name != "resnet18"; threads++ {
 			b.Run(fmt.Sprintf("%s/threads=%d", w.Name, threads), func(b *testing.B) {
-				compare(b, python, w, "--work", w.Name, "--threads", fmt.Sprint(threads))
+				compare(b, python, w, threads, 2)
 			})
 		}
 	}
 }
 
-// rateAndPeak runs a command that times one workload, and returns the rate and the process's peak memory in megabytes.
-func rateAndPeak(b *testing.B, cmd *exec.Cmd) (rate, peak float64) {
-	return decode[struct{ Results []bench.Result }](b, output(b, cmd)).Results[0].Rate, finishedPeakMB(cmd)
+// resultOf runs a command that times one workload, and returns the result and the process's peak memory in megabytes.
+func resultOf(b *testing.B, cmd *exec.Cmd) (_ bench.Result, peak float64) {
+	return decode[struct{ Results []bench.Result }](b, output(b, cmd)).Results[0], finishedPeakMB(cmd)
+}
+
+// peakOperations returns the most operations that one thread of this machine does in a second. It times a product whose
+// rows all lie in the same memory, so that the multiply-add tile never waits for its operands.
+func peakOperations(b *testing.B) (most float64) {
+	const rows, depth, cols = 1008, 256, 48
+	oneRow := func(width int) kernel.Matrices {
+		m := kernel.RowMajor(make([]float32, width), 1, width)
+		m.Rows = stride.Along(rows, 0)
+		return m
+	}
+	e, left, result := jobtest.Engine(b), oneRow(depth), oneRow(cols)
+	right := kernel.RowMajor(make([]float32, depth*cols), depth, cols)
+	for range 500 {
+		most = max(most, 2*rows*depth*cols/secondsOf(func() { e.Product(result, left, right, nil) }))
+	}
+	return most
+}
+
+// operationsOf returns the floating-point operations that a workload did in a second, or 0 if they are not counted.
+func operationsOf(r bench.Result) float64 {
+	switch r.Work {
+	case "sgemm":
+		return r.Rate * 1e9
+	case "krum16", "krum64": // a multiply-add for each pair of updates and each of a million values
+		return r.Rate * float64(r.Size*(r.Size+1)) * 1e6
+	default:
+		return r.OperationsPerSecond
+	}
 }
 
 // finishedPeakMB returns the peak resident memory of a command that has ended, in megabytes.
@@ -74,23 +105,32 @@ func finishedPeakMB(cmd *exec.Cmd) float64 {
 
 // compare reports the speeds of Assay and PyTorch on a workload. It returns Assay's highest peak of memory and
 // PyTorch's lowest, in megabytes.
-func compare(b *testing.B, python string, w bench.Work, args ...string) (ours, theirs float64) {
+func compare(b *testing.B, python string, w bench.Work, threads, seconds int) (ours, theirs float64) {
+	var operations []float64
+	args, peak := workArgs(w, threads, seconds), peakOperations(b)
 	theirs = math.Inf(1)
 	byTurns(b, w.Unit, func() float64 {
 		cmd := exec.CommandContext(b.Context(), program, append([]string{"bench", "--json"}, args...)...)
-		rate, peak := rateAndPeak(b, cmd)
-		ours = max(ours, peak)
-		return rate
+		result, memory := resultOf(b, cmd)
+		ours, operations = max(ours, memory), append(operations, operationsOf(result))
+		return result.Rate
 	}, func() float64 {
-		rate, peak := rateAndPeak(b, rival(b, python, args...))
-		theirs = min(theirs, peak)
-		return rate
+		result, memory := resultOf(b, rival(b, python, args...))
+		theirs = min(theirs, memory)
+		return result.Rate
 	})
+	b.ReportMetric(peak/1e9, "peak-GFLOP/s/thread")
+	b.ReportMetric(median(operations)/peak/float64(threads), "share-of-peak")
 	return ours, theirs
 }
 
-// BenchmarkLanguageModel compares the speed and the memory of LoRA with peft's, and those of generating text with
-// transformers'.
+// workArgs returns the arguments with which assay bench and its rival time one workload.
+func workArgs(w bench.Work, threads, seconds int) []string {
+	return []string{"--work", w.Name, "--threads", fmt.Sprint(threads), "--seconds", fmt.Sprint(seconds)}
+}
+
+// BenchmarkLanguageModel compares the speed and the memory of tuning and of generating text with those of peft and
+// transformers.
 func BenchmarkLanguageModel(b *testing.B) {
 	python := jobtest.Python(b, "torch", "transformers", "peft")
 	for _, w := range bench.Works {
@@ -98,12 +138,12 @@ func BenchmarkLanguageModel(b *testing.B) {
 			continue
 		}
 		b.Run(w.Name, func(b *testing.B) {
-			args := []string{"--work", w.Name, "--threads", "2", "--seconds", "8"}
-			ours, theirs := compare(b, python, w, args...)
+			const threads, seconds = 2, 5
+			ours, theirs := compare(b, python, w, threads, seconds)
 			// The settings that make malloc fast may cost memory, so PyTorch also gets a run without them.
-			thrifty := rival(b, python, args...)
+			thrifty := rival(b, python, workArgs(w, threads, seconds)...)
 			thrifty.Env = nil
-			_, peak := rateAndPeak(b, thrifty)
+			_, peak := resultOf(b, thrifty)
 			theirs = min(theirs, peak)
 			b.ReportMetric(ours, "assay-MB")
 			b.ReportMetric(theirs, "pytorch-MB")

@@ -5,8 +5,10 @@ memory format and its fused optimizers. It prints what `assay bench --json` does
 """
 
 import argparse
+import gzip
 import json
 import math
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -105,7 +107,7 @@ LLAMAS = {
         "key_heads": 8,
     },
 }
-LORA_CONTEXT, PROMPT_TOKENS = 512, 32
+PROMPT_TOKENS, SENTENCE_TOKENS = 32, 16
 
 
 def llama(shape: dict[str, int]) -> nn.Module:
@@ -130,25 +132,38 @@ def generate(tokens: int) -> Trial:
     return lambda: model.generate(prompt, max_new_tokens=tokens, **greedy), tokens
 
 
-def lora(shape: dict[str, int], batch: int) -> Trial:
+def tune(model: nn.Module, vocab: int, shape: tuple[int, int], classes: int = 0) -> Trial:
+    """Steps on random tokens, which a model classifies or, with no classes, continues."""
+    trained = [parameter for parameter in model.train().parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=0.0002, fused=True)
+
+    def step() -> None:
+        tokens = torch.randint(vocab, shape)
+        labels = torch.randint(classes, shape[:1]) if classes else tokens
+        optimizer.zero_grad()
+        model(input_ids=tokens, labels=labels).loss.backward()
+        nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+
+    return step, math.prod(shape)
+
+
+def distilbert(batch: int) -> Trial:
+    import transformers
+
+    config = transformers.DistilBertConfig()
+    model = transformers.DistilBertForSequenceClassification(config)
+    return tune(model, config.vocab_size, (batch, SENTENCE_TOKENS), config.num_labels)
+
+
+def lora(shape: dict[str, int], batch: int, context: int = 512) -> Trial:
     import peft
 
     base = llama(shape)
     if torch.is_autocast_enabled("cuda"):
         base = base.to(torch.bfloat16)
     adapter = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
-    model = peft.get_peft_model(base, adapter).train()
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=0.0002, fused=True)
-
-    def step() -> None:
-        tokens = torch.randint(shape["vocab"], (batch, LORA_CONTEXT))
-        optimizer.zero_grad()
-        model(input_ids=tokens, labels=tokens).loss.backward()
-        nn.utils.clip_grad_norm_(trained, 1.0)
-        optimizer.step()
-
-    return step, batch * LORA_CONTEXT
+    return tune(peft.get_peft_model(base, adapter), shape["vocab"], (batch, context))
 
 
 def sgemm(n: int) -> Trial:
@@ -189,6 +204,8 @@ def trials(work: str, size: int) -> list[Callable[[], Trial]]:
         "resnet18": formats(resnet18, 3, 32, 32),
         "gpt": [lambda: train(GPT(), text(), text(), size)],
         "lora": [lambda: lora(LLAMAS[work], size)],
+        "lora2k": [lambda: lora(LLAMAS["lora"], size, 2048)],
+        "distilbert": [lambda: distilbert(size)],
         "generate": [lambda: generate(size)],
         "krum": [lambda: krum(size)],
     }
@@ -221,6 +238,29 @@ def data_parallel(rank: int, processes: int, rendezvous: Path, rounds: int) -> f
     return rate
 
 
+def whole(work: str, batch: int, data: Path, rounds: int) -> float:
+    """The seconds that it takes to read Fashion-MNIST, train on it, score the model and save it."""
+
+    def read(name: str, header: int) -> Tensor:
+        content = gzip.decompress((data / f"{name}-ubyte.gz").read_bytes())
+        return torch.frombuffer(bytearray(content), dtype=torch.uint8, offset=header)
+
+    def split(name: str) -> tuple[Tensor, Tensor]:
+        pixels = read(f"{name}-images-idx3", 16).view(-1, 1, 28, 28)
+        return pixels / 255, read(f"{name}-labels-idx1", 8).long()
+
+    began = time.perf_counter()
+    model = mlp() if work == "mlp" else cnn().to(memory_format=torch.channels_last)
+    step, _ = train(model, *split("train"), batch)
+    for _ in range(rounds):
+        step()
+    x, y = split("t10k")
+    with torch.inference_mode(), tempfile.TemporaryFile() as file:
+        functional.cross_entropy(torch.cat([model(rows) for rows in x.split(batch)]), y)
+        torch.save(model.state_dict(), file)
+    return time.perf_counter() - began
+
+
 # By work: the unit, the size on a CPU, and that on a GPU.
 WORKS = {
     "sgemm": ("GFLOP/s", 1024, 4096),
@@ -229,7 +269,9 @@ WORKS = {
     "resnet18": ("samples/s", 64, 1024),
     "gpt": ("samples/s", 16, 512),
     "lora": ("tokens/s", 1, 16),
+    "lora2k": ("tokens/s", 1, 0),
     "lora1b": ("tokens/s", 0, 8),
+    "distilbert": ("tokens/s", 32, 0),
     "generate": ("tokens/s", 128, 0),
     "krum16": ("rounds/s", 16, 0),
     "krum64": ("rounds/s", 64, 0),
@@ -247,6 +289,7 @@ def main() -> None:
     parser.add_argument("--bfloat16", action="store_true", help="with --cuda, use mixed precision")
     parser.add_argument("--size", type=int, help="default each work's own")
     parser.add_argument("--ddp", nargs=4, metavar=("RANK", "PROCESSES", "FILE", "ROUNDS"))
+    parser.add_argument("--whole", nargs=2, metavar=("FASHION_MNIST", "ROUNDS"))
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     if args.cuda:
@@ -259,6 +302,9 @@ def main() -> None:
     if args.ddp:
         rank, processes, rendezvous, rounds = args.ddp
         print(data_parallel(int(rank), int(processes), Path(rendezvous), int(rounds)))
+        return
+    if args.whole:
+        print(whole(args.work[0], args.size, Path(args.whole[0]), int(args.whole[1])))
         return
     results = []
     for work in args.work or [work for work in WORKS if args.cuda or WORKS[work][0] != "tokens/s"]:

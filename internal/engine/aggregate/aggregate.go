@@ -65,8 +65,9 @@ func average(e *kernel.Engine, dst []float32, updates [][]float32, kept []int) [
 	if len(kept) == 1 {
 		return updates[kept[0]]
 	}
-	e.Spread(len(dst), piece, kernel.LeastPerThread, func(from, to int) {
-		for ; from < to; from += piece {
+	e.Spread(len(dst), piece, kernel.LeastPerThread, func(first, to int) {
+		// The pieces go from last to first, since a rule that has just read the updates left their ends in the cache.
+		for from := (to - 1) / piece * piece; from >= first; from -= piece {
 			sum := dst[from:min(from+piece, to)]
 			e.Add(sum, updates[kept[0]][from:], updates[kept[1]][from:])
 			for _, slot := range kept[2:] {

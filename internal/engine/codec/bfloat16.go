@@ -1,6 +1,10 @@
 package codec
 
-import "math"
+import (
+	"math"
+
+	"github.com/assay/assay/internal/engine/kernel"
+)
 
 // BFloat16 is the Encoding that rounds each float32 to its upper 16 bits.
 type BFloat16 struct{}
@@ -10,10 +14,10 @@ const bfloat16Block = 1024
 func (BFloat16) blockValues() int { return bfloat16Block }
 func (BFloat16) words(n int) int  { return (n + 1) / 2 }
 
-func (BFloat16) encode(words, values []float32, c blockStream, r Rounding) {
+func (BFloat16) encode(_ *kernel.Engine, words, values []float32, c blockStream, r Rounding) {
 	const sign, largest = 1 << 31, 0x7f7f_ffff
-	var offsets [bfloat16Block]uint16
-	c.offsets(offsets[:(len(values)+7)/8*8], r)
+	var scratch [bfloat16Block / 2]float32
+	offsets := c.offsets(scratch[:], len(values), r)
 	halves := view[uint16](words)
 	for i, bits := range view[uint32](values) {
 		halves[i] = uint16((bits&sign | min(bits&^sign+uint32(offsets[i]), largest)) >> 16)
@@ -22,7 +26,7 @@ func (BFloat16) encode(words, values []float32, c blockStream, r Rounding) {
 
 func widen(half uint16) float32 { return math.Float32frombits(uint32(half) << 16) }
 
-func (BFloat16) decode(values, words []float32, _ blockStream) {
+func (BFloat16) decode(_ *kernel.Engine, values, words []float32, _ blockStream) {
 	for i, half := range view[uint16](words)[:len(values)] {
 		values[i] = widen(half)
 	}

@@ -12,8 +12,8 @@ type Encoding interface {
 	blockValues() int
 	// words returns the number of words that encode a block of n values. Only a tensor's last block may be short.
 	words(n int) int
-	encode(words, values []float32, c blockStream, r Rounding)
-	decode(values, words []float32, c blockStream)
+	encode(e *kernel.Engine, words, values []float32, c blockStream, r Rounding)
+	decode(e *kernel.Engine, values, words []float32, c blockStream)
 	// squaredNorm estimates the squared norm of the decoded block. It is finite if and only if every decoded value is.
 	squaredNorm(words []float32) float64
 }
@@ -35,21 +35,21 @@ type blockStream struct {
 	first  int // the index of the block's first value in the tensor
 }
 
-// bits returns the ith group of 128 random bits that belongs to the block.
-func (c blockStream) bits(i int) [4]uint32 { return c.stream.Block(uint32(c.first/8 + i)) }
+// fill sets words to the first of the block's random bits.
+func (c blockStream) fill(words []uint32) { c.stream.Blocks(words, uint32(c.first/8)) }
 
-// offsets fills dst with the amount to add to each value before it is rounded down, in 65,536ths of a quantisation
-// step.
-func (c blockStream) offsets(dst []uint16, r Rounding) {
-	for i := 0; i < len(dst); i += 8 {
-		words := [4]uint32{0x8000_8000, 0x8000_8000, 0x8000_8000, 0x8000_8000}
-		if r == Unbiased {
-			words = c.bits(i / 8)
-		}
-		for k, w := range words {
-			dst[i+2*k], dst[i+2*k+1] = uint16(w), uint16(w>>16)
+// offsets returns the amount to add to each of n values before it is rounded down, in 65,536ths of a quantisation step.
+// The result lies in scratch, which must have a word for every two values of a whole block.
+func (c blockStream) offsets(scratch []float32, n int, r Rounding) []uint16 {
+	words := view[uint32](scratch[:(n+7)/8*4])
+	if r == Unbiased {
+		c.fill(words)
+	} else {
+		for i := range words {
+			words[i] = 0x8000_8000
 		}
 	}
+	return view[uint16](scratch)[:n]
 }
 
 // Size returns the number of 32-bit words that n values take in the encoding f.
@@ -77,7 +77,7 @@ func eachBlock(
 func Encode(e *kernel.Engine, f Encoding, words, values []float32, s random.Stream, r Rounding) {
 	eachBlock(e, f, words, values, s, 0, func(words, values []float32, c blockStream) {
 		clear(words) // for any padding
-		f.encode(words, values, c, r)
+		f.encode(e, words, values, c, r)
 	})
 }
 
@@ -90,7 +90,7 @@ func Decode(e *kernel.Engine, f Encoding, values, words []float32, s random.Stre
 // starts with the word at the index Size(f, first).
 func DecodeWindow(e *kernel.Engine, f Encoding, values, words []float32, s random.Stream, first int) {
 	eachBlock(e, f, words, values, s, first, func(words, values []float32, c blockStream) {
-		f.decode(values, words, c)
+		f.decode(e, values, words, c)
 	})
 }
 

@@ -163,7 +163,7 @@ func TestInnerProductIsAsDocumented(t *testing.T) {
 }
 
 func BenchmarkEncodings(b *testing.B) {
-	e, _ := kernel.New(kernel.Portable, 1)
+	e, _ := kernel.Detect(1)
 	values := noise(1 << 20)
 	for f := range encodings {
 		b.Run(fmt.Sprintf("%T", f), func(b *testing.B) {

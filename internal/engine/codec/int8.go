@@ -1,6 +1,10 @@
 package codec
 
-import "math"
+import (
+	"math"
+
+	"github.com/assay/assay/internal/engine/kernel"
+)
 
 // Int8 is the Encoding that stores a block's largest magnitude as a float32, and then each value as a signed byte that
 // counts 127ths of that magnitude.
@@ -11,24 +15,24 @@ const int8Block, int8Steps = 256, 127
 func (Int8) blockValues() int { return int8Block }
 func (Int8) words(n int) int  { return 1 + (n+3)/4 }
 
-func (Int8) encode(words, values []float32, c blockStream, r Rounding) {
+func (Int8) encode(_ *kernel.Engine, words, values []float32, c blockStream, r Rounding) {
 	words[0] = Largest(values)
 	if words[0] == 0 {
 		return
 	}
-	var offsets [int8Block]uint16
-	c.offsets(offsets[:(len(values)+7)/8*8], r)
-	steps, factor := view[int8](words[1:]), int8Steps<<16/float64(words[0])
+	var scratch [int8Block / 2]float32
+	offsets := c.offsets(scratch[:], len(values), r)
+	steps, factor := view[int8](words[1:])[:len(values)], int8Steps<<16/float64(words[0])
 	for i, v := range values {
-		fine := int32(math.RoundToEven(float64(v) * factor)) // in 65,536ths of a step
+		// Adding 1.5 * 2^52 rounds to the nearest even integer, and leaves that integer in the low bits.
+		fine := int32(math.Float64bits(float64(float64(v)*factor) + 0x1.8p52)) // in 65,536ths of a step
 		steps[i] = int8((fine + int32(offsets[i])) >> 16)
 	}
 }
 
-func (Int8) decode(values, words []float32, _ blockStream) {
-	for i, step := range view[int8](words[1:])[:len(values)] {
-		values[i] = float32(max(step, -int8Steps)) / int8Steps * words[0] // no encoder writes -128
-	}
+func (Int8) decode(e *kernel.Engine, values, words []float32, _ blockStream) {
+	e.FromSteps(values, view[int8](words[1:]))
+	e.MulScalar(values, values, words[0])
 }
 
 func (Int8) squaredNorm(words []float32) float64 {

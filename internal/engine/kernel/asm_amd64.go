@@ -105,6 +105,9 @@ func prefetchAVX2(a []float32)
 func fromPixelsAVX2(dst []float32, pixels []byte)
 
 //go:noescape
+func fromStepsAVX2(dst []float32, steps []int8)
+
+//go:noescape
 func expAVX2(dst, a []float32, c *[14]float32)
 
 //go:noescape
@@ -139,6 +142,9 @@ func sumEachRowAVX2(dst []float32, a *float32, cols int)
 
 //go:noescape
 func largestOfEachRowAVX2(dst []float32, a *float32, cols int)
+
+//go:noescape
+func hadamardPassAVX2(dst, src *[1024]float32)
 
 //go:noescape
 func sixProductsAVX2(sums *[6]float32, vectors *[6]*float32, n, step int)
@@ -197,6 +203,7 @@ var avx2 = simd{
 	fill:             fillAVX2,
 	prefetch:         prefetchAVX2,
 	fromPixels:       fromPixelsAVX2,
+	fromSteps:        fromStepsAVX2,
 	exp:              expAVX2,
 	sigmoid:          sigmoidAVX2,
 	log:              logAVX2,
@@ -209,6 +216,7 @@ var avx2 = simd{
 	subFromRows:      subFromRowsAVX2,
 	sumEachRow:       sumEachRowAVX2,
 	largestOfEachRow: largestOfEachRowAVX2,
+	hadamardPass:     hadamardPassAVX2,
 	sixProducts:      sixProductsAVX2,
 	poolMax:          poolMaxAVX2,
 	poolSum:          poolSumAVX2,
@@ -331,6 +339,9 @@ func prefetchAVX512(a []float32)
 func fromPixelsAVX512(dst []float32, pixels []byte)
 
 //go:noescape
+func fromStepsAVX512(dst []float32, steps []int8)
+
+//go:noescape
 func expAVX512(dst, a []float32, c *[14]float32)
 
 //go:noescape
@@ -365,6 +376,9 @@ func sumEachRowAVX512(dst []float32, a *float32, cols int)
 
 //go:noescape
 func largestOfEachRowAVX512(dst []float32, a *float32, cols int)
+
+//go:noescape
+func hadamardPassAVX512(dst, src *[1024]float32)
 
 //go:noescape
 func sixProductsAVX512(sums *[6]float32, vectors *[6]*float32, n, step int)
@@ -423,6 +437,7 @@ var avx512 = simd{
 	fill:             fillAVX512,
 	prefetch:         prefetchAVX512,
 	fromPixels:       fromPixelsAVX512,
+	fromSteps:        fromStepsAVX512,
 	exp:              expAVX512,
 	sigmoid:          sigmoidAVX512,
 	log:              logAVX512,
@@ -435,6 +450,7 @@ var avx512 = simd{
 	subFromRows:      subFromRowsAVX512,
 	sumEachRow:       sumEachRowAVX512,
 	largestOfEachRow: largestOfEachRowAVX512,
+	hadamardPass:     hadamardPassAVX512,
 	sixProducts:      sixProductsAVX512,
 	poolMax:          poolMaxAVX512,
 	poolSum:          poolSumAVX512,

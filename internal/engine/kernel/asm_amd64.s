@@ -3544,6 +3544,41 @@ loop:
 	VZEROUPPER
 	RET
 
+// func fromStepsAVX2(dst []float32, steps []int8)
+// Requires: AVX, AVX2
+TEXT ·fromStepsAVX2(SB), NOSPLIT, $0-48
+	MOVL         $0x42fe0000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0xc2fe0000, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Y1
+	MOVQ         steps_base+24(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         $0x00000000, BX
+
+loop:
+	VPMOVZXBD (AX)(BX*1), Y2
+	VPSLLD    $0x18, Y2, Y2
+	VPSRAD    $0x18, Y2, Y2
+	VCVTDQ2PS Y2, Y2
+	VMAXPS    Y1, Y2, Y2
+	VDIVPS    Y0, Y2, Y2
+	VMOVUPS   Y2, (DX)(BX*4)
+	VPMOVZXBD 8(AX)(BX*1), Y2
+	VPSLLD    $0x18, Y2, Y2
+	VPSRAD    $0x18, Y2, Y2
+	VCVTDQ2PS Y2, Y2
+	VMAXPS    Y1, Y2, Y2
+	VDIVPS    Y0, Y2, Y2
+	VMOVUPS   Y2, 32(DX)(BX*4)
+	ADDQ      $+16, BX
+	CMPQ      BX, CX
+	JB        loop
+	VZEROUPPER
+	RET
+
 // func expAVX2(dst []float32, a []float32, c *[14]float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·expAVX2(SB), NOSPLIT, $0-56
@@ -4766,6 +4801,50 @@ loop:
 	MOVQ       dst_len+8(FP), SI
 	CMPQ       BX, SI
 	JB         rows
+	VZEROUPPER
+	RET
+
+// func hadamardPassAVX2(dst *[1024]float32, src *[1024]float32)
+// Requires: AVX
+TEXT ·hadamardPassAVX2(SB), NOSPLIT, $0-16
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ $0x00000000, DX
+
+loop:
+	VBROADCASTF128 (CX), Y0
+	VINSERTF128    $0x01, 64(CX), Y0, Y0
+	VBROADCASTF128 16(CX), Y2
+	VINSERTF128    $0x01, 80(CX), Y2, Y2
+	VBROADCASTF128 32(CX), Y4
+	VINSERTF128    $0x01, 96(CX), Y4, Y4
+	VBROADCASTF128 48(CX), Y5
+	VINSERTF128    $0x01, 112(CX), Y5, Y5
+	VUNPCKLPS      Y2, Y0, Y1
+	VUNPCKHPS      Y2, Y0, Y3
+	VUNPCKLPS      Y5, Y4, Y2
+	VUNPCKHPS      Y5, Y4, Y5
+	VUNPCKLPD      Y2, Y1, Y0
+	VUNPCKHPD      Y2, Y1, Y2
+	VUNPCKLPD      Y5, Y3, Y4
+	VUNPCKHPD      Y5, Y3, Y5
+	VADDPS         Y2, Y0, Y1
+	VADDPS         Y5, Y4, Y3
+	VSUBPS         Y2, Y0, Y0
+	VSUBPS         Y5, Y4, Y2
+	VADDPS         Y3, Y1, Y4
+	VADDPS         Y2, Y0, Y5
+	VSUBPS         Y3, Y1, Y1
+	VSUBPS         Y2, Y0, Y0
+	VMOVUPS        Y4, (AX)(DX*4)
+	VMOVUPS        Y5, 1024(AX)(DX*4)
+	VMOVUPS        Y1, 2048(AX)(DX*4)
+	VMOVUPS        Y0, 3072(AX)(DX*4)
+	ADDQ           $+128, CX
+	ADDQ           $+8, DX
+	MOVQ           $0x00000100, BX
+	CMPQ           DX, BX
+	JB             loop
 	VZEROUPPER
 	RET
 
@@ -10100,6 +10179,34 @@ loop:
 	VZEROUPPER
 	RET
 
+// func fromStepsAVX512(dst []float32, steps []int8)
+// Requires: AVX, AVX512F
+TEXT ·fromStepsAVX512(SB), NOSPLIT, $0-48
+	MOVL         $0x42fe0000, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Z0
+	MOVL         $0xc2fe0000, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Z1
+	MOVQ         steps_base+24(FP), AX
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         dst_base+0(FP), DX
+	MOVQ         $0x00000000, BX
+
+loop:
+	VPMOVZXBD (AX)(BX*1), Z2
+	VPSLLD    $0x18, Z2, Z2
+	VPSRAD    $0x18, Z2, Z2
+	VCVTDQ2PS Z2, Z2
+	VMAXPS    Z1, Z2, Z2
+	VDIVPS    Z0, Z2, Z2
+	VMOVUPS   Z2, (DX)(BX*4)
+	ADDQ      $+16, BX
+	CMPQ      BX, CX
+	JB        loop
+	VZEROUPPER
+	RET
+
 // func expAVX512(dst []float32, a []float32, c *[14]float32)
 // Requires: AVX, AVX512F
 TEXT ·expAVX512(SB), NOSPLIT, $0-56
@@ -11145,6 +11252,58 @@ loop:
 	MOVQ       dst_len+8(FP), SI
 	CMPQ       BX, SI
 	JB         rows
+	VZEROUPPER
+	RET
+
+// func hadamardPassAVX512(dst *[1024]float32, src *[1024]float32)
+// Requires: AVX, AVX512F
+TEXT ·hadamardPassAVX512(SB), NOSPLIT, $0-16
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ $0x00000000, DX
+
+loop:
+	VBROADCASTF32X4 (CX), Z0
+	VINSERTF32X4    $0x01, 64(CX), Z0, Z0
+	VINSERTF32X4    $0x02, 128(CX), Z0, Z0
+	VINSERTF32X4    $0x03, 192(CX), Z0, Z0
+	VBROADCASTF32X4 16(CX), Z2
+	VINSERTF32X4    $0x01, 80(CX), Z2, Z2
+	VINSERTF32X4    $0x02, 144(CX), Z2, Z2
+	VINSERTF32X4    $0x03, 208(CX), Z2, Z2
+	VBROADCASTF32X4 32(CX), Z4
+	VINSERTF32X4    $0x01, 96(CX), Z4, Z4
+	VINSERTF32X4    $0x02, 160(CX), Z4, Z4
+	VINSERTF32X4    $0x03, 224(CX), Z4, Z4
+	VBROADCASTF32X4 48(CX), Z5
+	VINSERTF32X4    $0x01, 112(CX), Z5, Z5
+	VINSERTF32X4    $0x02, 176(CX), Z5, Z5
+	VINSERTF32X4    $0x03, 240(CX), Z5, Z5
+	VUNPCKLPS       Z2, Z0, Z1
+	VUNPCKHPS       Z2, Z0, Z3
+	VUNPCKLPS       Z5, Z4, Z2
+	VUNPCKHPS       Z5, Z4, Z5
+	VUNPCKLPD       Z2, Z1, Z0
+	VUNPCKHPD       Z2, Z1, Z2
+	VUNPCKLPD       Z5, Z3, Z4
+	VUNPCKHPD       Z5, Z3, Z5
+	VADDPS          Z2, Z0, Z1
+	VADDPS          Z5, Z4, Z3
+	VSUBPS          Z2, Z0, Z0
+	VSUBPS          Z5, Z4, Z2
+	VADDPS          Z3, Z1, Z4
+	VADDPS          Z2, Z0, Z5
+	VSUBPS          Z3, Z1, Z1
+	VSUBPS          Z2, Z0, Z0
+	VMOVUPS         Z4, (AX)(DX*4)
+	VMOVUPS         Z5, 1024(AX)(DX*4)
+	VMOVUPS         Z1, 2048(AX)(DX*4)
+	VMOVUPS         Z0, 3072(AX)(DX*4)
+	ADDQ            $+256, CX
+	ADDQ            $+16, DX
+	MOVQ            $0x00000100, BX
+	CMPQ            DX, BX
+	JB              loop
 	VZEROUPPER
 	RET
 

@@ -111,6 +111,9 @@ func prefetchNEON(a []float32)
 func fromPixelsNEON(dst []float32, pixels []byte)
 
 //go:noescape
+func fromStepsNEON(dst []float32, steps []int8)
+
+//go:noescape
 func expNEON(dst, a []float32, c *[14]float32)
 
 //go:noescape
@@ -145,6 +148,9 @@ func sumEachRowNEON(dst []float32, a *float32, cols int)
 
 //go:noescape
 func largestOfEachRowNEON(dst []float32, a *float32, cols int)
+
+//go:noescape
+func hadamardPassNEON(dst, src *[1024]float32)
 
 //go:noescape
 func sixProductsNEON(sums *[6]float32, vectors *[6]*float32, n, step int)
@@ -203,6 +209,7 @@ var neon = simd{
 	fill:             fillNEON,
 	prefetch:         prefetchNEON,
 	fromPixels:       fromPixelsNEON,
+	fromSteps:        fromStepsNEON,
 	exp:              expNEON,
 	sigmoid:          sigmoidNEON,
 	log:              logNEON,
@@ -215,6 +222,7 @@ var neon = simd{
 	subFromRows:      subFromRowsNEON,
 	sumEachRow:       sumEachRowNEON,
 	largestOfEachRow: largestOfEachRowNEON,
+	hadamardPass:     hadamardPassNEON,
 	sixProducts:      sixProductsNEON,
 	poolMax:          poolMaxNEON,
 	poolSum:          poolSumNEON,

@@ -5623,6 +5623,66 @@ loop:
 	BLO loop
 	RET
 
+TEXT ·fromStepsNEON(SB), NOSPLIT, $0-48
+	MOVD $1123942400, R0
+	VDUP R0, V0.S4
+	MOVD $3271426048, R0
+	VDUP R0, V1.S4
+	MOVD steps_base+24(FP), R0
+	MOVD dst_len+8(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD $0, R3
+
+loop:
+	ADD R3<<0, R0, R4
+	FMOVS 0(R4), F2
+	VUXTL V2.B8, V3.H8
+	VUXTL V3.H4, V2.S4
+	VSHL $24, V2.S4, V3.S4
+	WORD $0x4f280462 // sshr by 24: v2, v3
+	WORD $0x4e21d843 // scvtf: v3, v2
+	WORD $0x4e21f462 // fmax: v2, v3, v1
+	WORD $0x6e20fc43 // fdiv: v3, v2, v0
+	ADD R3<<2, R2, R4
+	FMOVQ F3, 0(R4)
+	ADD R3<<0, R0, R4
+	FMOVS 4(R4), F2
+	VUXTL V2.B8, V3.H8
+	VUXTL V3.H4, V2.S4
+	VSHL $24, V2.S4, V3.S4
+	WORD $0x4f280462 // sshr by 24: v2, v3
+	WORD $0x4e21d843 // scvtf: v3, v2
+	WORD $0x4e21f462 // fmax: v2, v3, v1
+	WORD $0x6e20fc43 // fdiv: v3, v2, v0
+	ADD R3<<2, R2, R4
+	FMOVQ F3, 16(R4)
+	ADD R3<<0, R0, R4
+	FMOVS 8(R4), F2
+	VUXTL V2.B8, V3.H8
+	VUXTL V3.H4, V2.S4
+	VSHL $24, V2.S4, V3.S4
+	WORD $0x4f280462 // sshr by 24: v2, v3
+	WORD $0x4e21d843 // scvtf: v3, v2
+	WORD $0x4e21f462 // fmax: v2, v3, v1
+	WORD $0x6e20fc43 // fdiv: v3, v2, v0
+	ADD R3<<2, R2, R4
+	FMOVQ F3, 32(R4)
+	ADD R3<<0, R0, R4
+	FMOVS 12(R4), F2
+	VUXTL V2.B8, V3.H8
+	VUXTL V3.H4, V2.S4
+	VSHL $24, V2.S4, V3.S4
+	WORD $0x4f280462 // sshr by 24: v2, v3
+	WORD $0x4e21d843 // scvtf: v3, v2
+	WORD $0x4e21f462 // fmax: v2, v3, v1
+	WORD $0x6e20fc43 // fdiv: v3, v2, v0
+	ADD R3<<2, R2, R4
+	FMOVQ F3, 48(R4)
+	ADD $16, R3
+	CMP R1, R3
+	BLO loop
+	RET
+
 TEXT ·expNEON(SB), NOSPLIT, $0-56
 	MOVD dst_base+0(FP), R0
 	MOVD a_base+24(FP), R1
@@ -7026,6 +7086,47 @@ loop:
 	MOVD dst_len+8(FP), R4
 	CMP R4, R3
 	BLO rows
+	RET
+
+TEXT ·hadamardPassNEON(SB), NOSPLIT, $0-16
+	MOVD dst+0(FP), R0
+	MOVD src+8(FP), R1
+	MOVD $0, R2
+
+loop:
+	FMOVQ 0(R1), F0
+	FMOVQ 16(R1), F1
+	FMOVQ 32(R1), F2
+	FMOVQ 48(R1), F3
+	VZIP1 V2.S4, V0.S4, V4.S4
+	VZIP2 V2.S4, V0.S4, V5.S4
+	VZIP1 V3.S4, V1.S4, V0.S4
+	VZIP2 V3.S4, V1.S4, V2.S4
+	VZIP1 V0.S4, V4.S4, V1.S4
+	VZIP2 V0.S4, V4.S4, V3.S4
+	VZIP1 V2.S4, V5.S4, V0.S4
+	VZIP2 V2.S4, V5.S4, V4.S4
+	WORD $0x4e23d422 // fadd: v2, v1, v3
+	WORD $0x4e24d405 // fadd: v5, v0, v4
+	WORD $0x4ea3d426 // fsub: v6, v1, v3
+	WORD $0x4ea4d401 // fsub: v1, v0, v4
+	WORD $0x4e25d440 // fadd: v0, v2, v5
+	WORD $0x4e21d4c3 // fadd: v3, v6, v1
+	WORD $0x4ea5d444 // fsub: v4, v2, v5
+	WORD $0x4ea1d4c2 // fsub: v2, v6, v1
+	ADD R2<<2, R0, R3
+	FMOVQ F0, 0(R3)
+	ADD R2<<2, R0, R3
+	FMOVQ F3, 1024(R3)
+	ADD R2<<2, R0, R3
+	FMOVQ F4, 2048(R3)
+	ADD R2<<2, R0, R3
+	FMOVQ F2, 3072(R3)
+	ADD $64, R1
+	ADD $4, R2
+	MOVD $256, R3
+	CMP R3, R2
+	BLO loop
 	RET
 
 TEXT ·sixProductsNEON(SB), NOSPLIT, $0-32

@@ -175,3 +175,14 @@ func (e *Engine) FromPixels(dst []float32, pixels []byte) {
 		dst[i] = float32(pixels[i]) / 255
 	}
 }
+
+// FromSteps sets dst to each signed byte divided by 127. The byte -128 counts as -127.
+func (e *Engine) FromSteps(dst []float32, steps []int8) {
+	n := e.vectorized(len(dst))
+	if n > 0 {
+		e.simd.fromSteps(dst[:n], steps[:n])
+	}
+	for i := n; i < len(dst); i++ {
+		dst[i] = float32(max(steps[i], -127)) / 127
+	}
+}

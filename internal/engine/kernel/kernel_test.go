@@ -117,6 +117,26 @@ func TestEveryPathEqualsThePortableOne(t *testing.T) {
 			e.Mul(v[4], v[4], v[4])
 			e.Adam(v[0], v[1], v[2], v[3], v[4], adam)
 		},
+		"FromSteps": func(e *Engine, v [5][]float32) {
+			steps := make([]int8, len(v[0]))
+			for i := range steps {
+				steps[i] = int8(i)
+			}
+			e.FromSteps(v[0], steps)
+		},
+		"Hadamard": func(e *Engine, v [5][]float32) {
+			if len(v[0]) >= HadamardSize {
+				e.Hadamard((*[HadamardSize]float32)(v[0]), (*[HadamardSize]float32)(v[2]))
+			}
+		},
+		"rows of whole cache lines": func(e *Engine, v [5][]float32) {
+			const cols = 192
+			if rows := len(v[0]) / cols; rows > 0 {
+				e.LogSoftmax(v[0][:rows*cols], v[1], cols)
+				e.SumEachRow(v[2][:rows], v[3][:rows*cols])
+				e.FillRows(v[4][:rows*cols], v[2][:rows])
+			}
+		},
 		"FromPixels": func(e *Engine, v [5][]float32) {
 			pixels := make([]byte, len(v[0]))
 			for i := range pixels {

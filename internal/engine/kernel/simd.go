@@ -34,11 +34,14 @@ type simd struct {
 	relu, sqrt                                func(dst, a []float32)
 	fill                                      func(dst []float32, s float32)
 	prefetch                                  func(a []float32)
+	fromSteps                                 func(dst []float32, steps []int8)
 	fromPixels                                func(dst []float32, pixels []byte)
 
 	sum, squares, nonFinite totaller
 	largest                 func(a []float32) float32
 	sixProducts             func(sums *[6]float32, vectors *[6]*float32, n, step int)
+
+	hadamardPass func(dst, src *[HadamardSize]float32)
 
 	fillRows                     func(dst *float32, values []float32, cols int)
 	subFromRows                  func(dst, a *float32, values []float32, cols int)

@@ -34,26 +34,48 @@ type Stream struct {
 }
 
 // Block returns words 4i to 4i+3 of the stream.
-func (s Stream) Block(i uint32) [4]uint32 {
-	c := [4]uint32{i, s.Round, s.Slot, uint32(s.Purpose)}
-	k0, k1 := uint32(s.Seed), uint32(s.Seed>>32)
-	for range 10 {
-		hi0, lo0 := bits.Mul32(0xd2511f53, c[0])
-		hi1, lo1 := bits.Mul32(0xcd9e8d57, c[2])
-		c = [4]uint32{hi1 ^ c[1] ^ k0, lo1, hi0 ^ c[3] ^ k1, lo0}
-		k0, k1 = k0+0x9e3779b9, k1+0xbb67ae85
+func (s Stream) Block(i uint32) (block [4]uint32) {
+	s.Blocks(block[:], i)
+	return block
+}
+
+// Blocks fills dst, whose length must be a multiple of 4, with the stream's words from word 4*first on.
+func (s Stream) Blocks(dst []uint32, first uint32) {
+	var keys [10][2]uint32
+	for i := range keys {
+		keys[i] = [2]uint32{uint32(s.Seed) + uint32(i)*0x9e3779b9, uint32(s.Seed>>32) + uint32(i)*0xbb67ae85}
 	}
-	return c
+	for ; len(dst) >= 4; dst, first = dst[4:], first+1 {
+		// The ten rounds are written out, since the compiler unrolls no loop.
+		a, b, c, d := first, s.Round, s.Slot, uint32(s.Purpose)
+		a, b, c, d = mix(a, b, c, d, &keys[0])
+		a, b, c, d = mix(a, b, c, d, &keys[1])
+		a, b, c, d = mix(a, b, c, d, &keys[2])
+		a, b, c, d = mix(a, b, c, d, &keys[3])
+		a, b, c, d = mix(a, b, c, d, &keys[4])
+		a, b, c, d = mix(a, b, c, d, &keys[5])
+		a, b, c, d = mix(a, b, c, d, &keys[6])
+		a, b, c, d = mix(a, b, c, d, &keys[7])
+		a, b, c, d = mix(a, b, c, d, &keys[8])
+		dst[0], dst[1], dst[2], dst[3] = mix(a, b, c, d, &keys[9])
+	}
+}
+
+// mix is one round of Philox.
+func mix(a, b, c, d uint32, key *[2]uint32) (_, _, _, _ uint32) {
+	first, second := 0xd2511f53*uint64(a), 0xcd9e8d57*uint64(c)
+	return uint32(second>>32) ^ (b ^ key[0]), uint32(second), uint32(first>>32) ^ (d ^ key[1]), uint32(first)
 }
 
 // Uniform fills dst with uniform values in [-bound, bound), using one random word for each.
 func (s Stream) Uniform(dst []float32, bound float32) {
-	var block [4]uint32
-	for i := range dst {
-		if i%4 == 0 {
-			block = s.Block(uint32(i / 4))
+	var words [256]uint32
+	for from := 0; from < len(dst); from += len(words) {
+		part := dst[from:min(from+len(words), len(dst))]
+		s.Blocks(words[:(len(part)+3)&^3], uint32(from/4))
+		for i := range part {
+			part[i] = float32(float32(int32(words[i])>>8)*0x1p-23) * bound
 		}
-		dst[i] = float32(float32(int32(block[i%4])>>8)*0x1p-23) * bound
 	}
 }
 

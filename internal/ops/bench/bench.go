@@ -16,7 +16,6 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/model"
-	"github.com/assay/assay/internal/engine/pretrained"
 	"github.com/assay/assay/internal/engine/random"
 	"github.com/assay/assay/internal/engine/training"
 )
@@ -68,8 +67,10 @@ var Works = []Work{
 		Name: "gpt", Unit: "samples/s", Size: 16, LargeSize: 512,
 		Model: model.GPT{Layers: 2, Heads: 4, Width: 128, Context: 64}, shape: []int{64}, optimizer: adamW,
 	},
-	{Name: "lora", Unit: "tokens/s", Size: 1, LargeSize: 16, OnRequest: true, prepare: lora(pretrained.SmolLM2Config)},
-	{Name: "lora1b", Unit: "tokens/s", LargeSize: 8, OnRequest: true, prepare: lora(pretrained.Llama1BConfig)},
+	{Name: "lora", Unit: "tokens/s", Size: 1, LargeSize: 16, OnRequest: true, prepare: tune(smallLlama, lora, 512)},
+	{Name: "lora2k", Unit: "tokens/s", Size: 1, OnRequest: true, prepare: tune(smallLlama, lora, 2048)},
+	{Name: "lora1b", Unit: "tokens/s", LargeSize: 8, OnRequest: true, prepare: tune(largeLlama, lora, 512)},
+	{Name: "distilbert", Unit: "tokens/s", Size: 32, OnRequest: true, prepare: tune(distilBERT, classify, 16)},
 	{Name: "generate", Unit: "tokens/s", Size: 128, OnRequest: true, prepare: generate},
 	{Name: "krum16", Unit: "rounds/s", Size: 16, prepare: krum},
 	{Name: "krum64", Unit: "rounds/s", Size: 64, prepare: krum},

@@ -12,13 +12,26 @@ import (
 
 // This file has the workloads of pretrained language models. Their weights are seeded, so nothing is downloaded.
 
-// lora returns a function that prepares rounds of LoRA on all the projections of a seeded model with this config.json.
-func lora(settings string) func(training.Machine, int) (trial, error) {
-	const context, batches = 512, 16
+// These are the configs of the models.
+const (
+	smallLlama, largeLlama = pretrained.SmolLM2Config, pretrained.Llama1BConfig
+
+	distilBERT = `{"model_type": "distilbert", "vocab_size": 30522, "max_position_embeddings": 512, "n_layers": 6,
+"dim": 768, "hidden_dim": 3072, "n_heads": 12, "dropout": 0.1, "attention_dropout": 0.1, "seq_classif_dropout": 0.2}`
+)
+
+// lora adapts all the projections, and classify tunes the whole model to tell two classes apart.
+var (
+	lora     = pretrained.Tuning{LoRA: &pretrained.LoRA{Rank: 16, Alpha: 32}}
+	classify = pretrained.Tuning{Classes: 2}
+)
+
+// tune returns a function that prepares rounds of tuning a seeded model, on rows of context tokens.
+func tune(settings string, tuning pretrained.Tuning, context int) func(training.Machine, int) (trial, error) {
+	const batches = 16
 	return func(m training.Machine, batch int) (trial, error) {
 		job, fetch, base, err := training.SyntheticTuning{
-			Settings: settings, Tuning: pretrained.Tuning{LoRA: &pretrained.LoRA{Rank: 16, Alpha: 32}},
-			Context: context, Rows: batches * batch,
+			Settings: settings, Tuning: tuning, Context: context, Rows: batches * batch,
 			Config: training.Config{
 				Rounds: math.MaxInt32, Slots: 1, BatchSize: batch, Rule: aggregate.Mean{},
 				Optimizer: adamW, ClipNorm: 1,
@@ -40,7 +53,7 @@ func lora(settings string) func(training.Machine, int) (trial, error) {
 // generate prepares a trial in which each run reads a short prompt, and continues it greedily by so many tokens.
 func generate(m training.Machine, tokens int) (trial, error) {
 	const promptTokens = 32
-	manifest, base, err := pretrained.Seeded(pretrained.SmolLM2Config, 1)
+	manifest, base, err := pretrained.Seeded(smallLlama, 1)
 	if err != nil {
 		return trial{}, err
 	}

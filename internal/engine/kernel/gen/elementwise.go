@@ -70,11 +70,26 @@ func (x *isa) elementwise() {
 		a := x.argument("a")
 		x.count("loop", line, func() word { return x.length("a") }, func(i word) { x.prefetch(value(a, i)) })
 	})
-	x.routine("fromPixels", "func(dst []float32, pixels []byte)", func() {
-		white, pixels := x.constant(math.Float32bits(255)), x.argument("pixels")
+	x.fromBytes()
+}
+
+// fromBytes emits the routines that turn bytes into fractions.
+func (x *isa) fromBytes() {
+	sweep := func(name string, f func(bytes vector) vector) {
+		base := x.argument(name)
 		x.sweep(line, []string{"dst"}, func(at []mem) {
-			bytes := x.loadBytes(mem{base: pixels, index: at[0].index, scale: 1, disp: at[0].disp / 4})
-			x.store(x.apply(div, x.apply(toFloat, bytes), white), at[0])
+			x.store(f(x.loadBytes(mem{base: base, index: at[0].index, scale: 1, disp: at[0].disp / 4})), at[0])
+		})
+	}
+	x.routine("fromPixels", "func(dst []float32, pixels []byte)", func() {
+		white := x.constant(math.Float32bits(255))
+		sweep("pixels", func(bytes vector) vector { return x.apply(div, x.apply(toFloat, bytes), white) })
+	})
+	x.routine("fromSteps", "func(dst []float32, steps []int8)", func() {
+		most, least := x.constant(math.Float32bits(127)), x.constant(math.Float32bits(-127))
+		sweep("steps", func(bytes vector) vector {
+			signed := x.apply(toFloat, x.shift(x.shift(bytes, 24), -24))
+			return x.apply(div, x.apply(atLeast, signed, least), most)
 		})
 	})
 }

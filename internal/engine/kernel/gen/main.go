@@ -50,6 +50,7 @@ func declarations(sets ...*isa) []byte {
 		x.functions()
 		x.sums()
 		x.rows()
+		x.hadamard()
 		x.sixProducts()
 		x.pools()
 		x.optimizers()
