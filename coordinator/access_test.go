@@ -118,10 +118,12 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"OperatorService/RemoveCoordinator": {unknown, denied, denied, denied, hidden, none},
 		"OperatorService/TakeBucket":        {unknown, denied, denied, denied, early, none},
 		"OperatorService/HandOver":          {unknown, denied, denied, denied, hidden, none},
+		"OperatorService/NoteBackup":        {unknown, denied, denied, denied, ok, none},
 		"OperatorService/BackUp":            {unknown, denied, denied, denied, ok, none},
 
 		"TermsService/GetTerms":         {unknown, denied, ok, ok, ok, none},
 		"TermsService/SetTerms":         {unknown, denied, denied, denied, ok, none},
+		"MachineService/GetMachines":    {ok, ok, ok, ok, ok, none},
 		"MarketService/GetMarket":       {ok, ok, ok, ok, ok, none},
 		"AccountService/RecognizeToken": {ok, ok, ok, ok, ok, none},
 
@@ -235,9 +237,10 @@ func (b *belongings) accessRules() map[string]accessRule {
 		"WalletService/CancelWithdrawal": {
 			unknown, denied, denied, denied, early, always(&assayv1.CancelWithdrawalRequest{Operator: true}),
 		},
-		"EarningsService/GetEarnings":     {unknown, ok, denied, denied, denied, none},
-		"EarningsService/ListEarnings":    {unknown, ok, denied, denied, denied, none},
-		"EarningsService/GetStakeAddress": {unknown, early, denied, denied, denied, none},
+		"EarningsService/GetEarnings":      {unknown, ok, denied, denied, denied, none},
+		"EarningsService/ListEarnings":     {unknown, ok, denied, denied, denied, none},
+		"EarningsService/GetStakeAddress":  {unknown, early, denied, denied, denied, none},
+		"EarningsService/RevokeWatchCodes": {unknown, ok, denied, denied, denied, none},
 		"EarningsService/Unstake": {
 			unknown, early, denied, denied, denied,
 			always(&assayv1.UnstakeRequest{HowMuch: &assayv1.UnstakeRequest_All{All: true}}),

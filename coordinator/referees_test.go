@@ -82,6 +82,10 @@ func TestAJobThatWaitsForARefereeHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
 	usual := c.submit(quick).succeed().GetSamplesPerSecond()
 	slow := c.submit(small(t, "rounds: 100000\nlocal: {steps: 100}"))
 	slow.await("a wait for the referee", because("more referees would help"))
+	jobtest.Eventually(t, "the job's queue in the cluster's status", func() bool {
+		queues := c.status().GetRefereeQueues()
+		return len(queues) == 1 && queues[0].GetJobId() == slow.id && queues[0].GetTasks() > 0
+	})
 	beside := c.submit(quick).succeed().GetSamplesPerSecond()
 	began := time.Now()
 	if job := slow.cancel(); job.GetState() != assayv1.JobState_JOB_STATE_CANCELLED || job.GetSpent() == 0 {

@@ -29,13 +29,16 @@ func TestAWorkerDeclinesWhatDoesNotFitWithoutPenalty(t *testing.T) {
 		fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: 2\nslots: 1\nworkers: anyone",
 			idxtest.Noise(t, 20, 4, 1024))))
 	c.awaitStatus(dear, "under its --min-price")
-	c.awaitStatus(tight, "over its --memory")
+	c.awaitStatus(tight, "MiB with the process's own 48, which is over its --memory")
+	var needed int
+	_, err := fmt.Sscanf(c.record(tight).GetStatus(), "idle, and declining a job that takes %d MiB", &needed)
+	jobtest.Check(t, err)
 	s.await("a reason", func(j *assayv1.Job) bool {
 		return strings.HasSuffix(j.GetReason(),
 			"not counted: 1 asking a higher price; not counted: 1 without the memory for it")
 	})
 	c.submit(small(t, "rounds: 3")).succeed()
-	c.worker(peer.Honest, func(c *peer.Config) { c.MinPrice = price })
+	c.worker(peer.Honest, func(c *peer.Config) { c.MinPrice, c.MemoryMiB = price, needed }) // just enough of both
 	s.succeed()
 	if d, m := c.record(dear), c.record(tight); d.GetTasks() != 0 || m.GetTasks() != 3*7+1 || d.GetReliability() != 1 {
 		t.Errorf("%v\n%v", d, m)

@@ -6,15 +6,19 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/chromedp/chromedp"
 
+	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/identity"
 	"github.com/assay/assay/worker"
 )
 
@@ -50,9 +54,11 @@ func BenchmarkALargeClusterOpens(b *testing.B) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
+	var dirs []string
 	for i := range workers {
 		c := worker.Config{Coordinators: []string{d.Coordinators[0].Addr}, DataDir: b.TempDir(), Threads: 1,
 			Name: fmt.Sprint("worker-", i), Logger: slog.New(slog.DiscardHandler)}
+		dirs = append(dirs, c.DataDir)
 		running.Go(func() {
 			if err := worker.Run(ctx, c); err != nil {
 				b.Error(err)
@@ -70,5 +76,25 @@ func BenchmarkALargeClusterOpens(b *testing.B) {
 	browser.opens(b, "job", d.Dashboard+"/#/jobs/"+id, ".grid rect")
 	browser.look("wide-job")
 	browser.opens(b, "workers", d.Dashboard+"/#/workers", "td")
+	browser.sees("first 100 of 1,000")
+
+	cluster := assay[struct {
+		ID      string `json:"cluster_id"`
+		Workers []member
+	}](b, d.on("cluster", "status")...)
+	browser.opens(b, "worker", d.Dashboard+"/#/workers/"+cluster.Workers[0].ID, ".statement")
+	browser.opens(b, "operator", d.Dashboard+"/#/operator", "#price")
+	browser.opens(b, "money", d.Dashboard+"/#/money", ".tiles")
+	var codes []string
+	for _, dir := range dirs {
+		key, err := identity.LoadKey(filepath.Join(dir, peer.KeyFile))
+		jobtest.Check(b, err)
+		codes = append(codes, key.NewWatchCode(cluster.ID, 0, time.Now().Add(time.Hour)))
+	}
+	browser.press("Machines")
+	browser.paste("codes", strings.Join(codes, "\n"))
+	browser.press("Add")
+	browser.sees("Added 1,000 machines")
+	browser.opens(b, "machines", d.Dashboard+"/#/machines", "td")
 	browser.sees("first 100 of 1,000")
 }

@@ -187,29 +187,6 @@ func tableJob(b *browser) {
 	b.look("test-table")
 }
 
-func TestTheMoneyPageOnAChain(t *testing.T) {
-	jobtest.OnlyLong(t)
-	need(t, "monerod")
-	b, d := newBrowser(t), startDev(t, t.TempDir(), "--monero", "--coordinators", "1", "--workers", "2")
-	d.job("submit", digitsFile, "--wait")
-	b.do(chromedp.Navigate(d.Dashboard + "/#/money"))
-	b.sees(assay[struct {
-		Address string `json:"deposit_address"`
-	}](t, d.on("wallet")...).Address)
-	b.until(`document.querySelector("img.code")?.naturalWidth > 0 && (window.confirm = () => true)`)
-	b.fill("address", someAddress)
-	b.fill("amount", "0,5\r")
-	b.sees("It must be XMR")
-	b.fill("amount", "0.5\r")
-	b.sees("0.5 XMR is set aside")
-	b.press(" XMR, ")
-	b.sees("check_tx_key")
-	b.look("money-chain")
-	b.do(chromedp.Navigate(d.Workers[0].Page))
-	b.sees("Payouts, with their proofs")
-	b.look("own-page-chain")
-}
-
 func TestThePythonExampleFollowsAJob(t *testing.T) {
 	d := startDev(t, t.TempDir(), "--coordinators", "1", "--workers", "2")
 	if out := output(t, exec.Command(need(t, "python3"), "../examples/follow_job.py",

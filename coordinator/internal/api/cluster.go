@@ -10,7 +10,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/raftgroup"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
@@ -42,7 +44,7 @@ func (s clusterService) FindLeader(context.Context, *assayv1.FindLeaderRequest) 
 }
 
 // GetCluster returns the status of the coordinators, the treasury and the peers. Only an admin sees a peer's money,
-// payout address and subnet.
+// payout address, subnet and reason for a ban, and the last backup and the referees' queues.
 func (s clusterService) GetCluster(
 	ctx context.Context, _ *assayv1.GetClusterRequest,
 ) (*assayv1.GetClusterResponse, error) {
@@ -53,6 +55,11 @@ func (s clusterService) GetCluster(
 		Leader:        member.Addr,
 		Coordinators:  s.coordinators(ctx),
 		BucketTrouble: s.node.Blobs.BucketTrouble(),
+	}
+	if admin {
+		if err := describeUpkeep(l, reply); err != nil {
+			return nil, err
+		}
 	}
 	var records []*replicapb.Peer
 	if err := s.node.State.View(func(tx *state.Tx) { records = tx.Peers() }); err != nil {
@@ -71,14 +78,32 @@ func (s clusterService) GetCluster(
 			p.Referee, p.ProbationTasks = record.GetReferee(), probationTasks(record, l.Secured)
 			if admin {
 				p.Pending, p.Forfeited = tx.Pending(id), tx.Forfeited(id)
-				p.Earned = tx.Book.Balance(state.Earned(id)) + record.GetPaid() + record.GetPayoutFees()
+				p.Earned, _ = tx.LifetimeEarnings(id)
 				p.Stake = tx.Book.Balance(state.Stake(id)) + tx.Book.Balance(state.Unbonding(id))
 			} else {
-				p.PayoutAddress, p.Subnet = "", ""
+				p.PayoutAddress, p.Subnet, p.BanReason = "", "", ""
 			}
 			reply.Peers = append(reply.Peers, p)
 		}
 	})
+}
+
+// describeUpkeep adds the time of the last backup and the referees' queues to the cluster's status.
+func describeUpkeep(l *leader.Leader, reply *assayv1.GetClusterResponse) error {
+	var jobs []*replicapb.Job
+	err := l.Node.State.View(func(tx *state.Tx) { reply.LastBackupTime, jobs = tx.LastBackup(), tx.ActiveJobs() })
+	for _, record := range jobs {
+		job := record.GetStatus()
+		if tasks := l.RefereeQueue(job.GetId()); tasks > 0 {
+			reply.RefereeQueues = append(reply.RefereeQueues, &assayv1.RefereeQueue{
+				JobId: job.GetId(), JobName: fleet.Printable(job.GetSpec().GetName()), Tasks: uint32(tasks),
+			})
+		}
+	}
+	slices.SortStableFunc(reply.GetRefereeQueues(), func(a, b *assayv1.RefereeQueue) int {
+		return cmp.Compare(b.GetTasks(), a.GetTasks())
+	})
+	return err
 }
 
 // coordinators probes all members of the Raft group at once, and returns the status of each.

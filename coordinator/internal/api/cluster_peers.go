@@ -48,7 +48,8 @@ func (s clusterService) GetPeerEarnings(
 	reply := new(assayv1.GetPeerEarningsResponse)
 	return reply, s.node.State.View(func(tx *state.Tx) {
 		reply.Earnings, _ = earningsPage(tx, r.GetPeerId(), "")
-		reply.WhyUnpaid = leaderOf(ctx).Treasurer.WhyUnpaid(tx, state.Earned(r.GetPeerId()))
+		reply.Balances = balancesOf(leaderOf(ctx), tx, r.GetPeerId())
+		reply.WhyUnpaid = reply.GetBalances().GetWhyUnpaid()
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/fleet"
 	"github.com/assay/assay/coordinator/internal/gate"
+	"github.com/assay/assay/coordinator/internal/leader"
 	"github.com/assay/assay/coordinator/internal/replica"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
@@ -28,33 +29,44 @@ func (s earningsService) GetEarnings(
 	if err != nil {
 		return nil, err
 	}
-	treasurer, peer := leaderOf(ctx).Treasurer, gate.CallerOf(ctx).Key.ID()
+	l, peer := leaderOf(ctx), gate.CallerOf(ctx).Key.ID()
 	var reply *assayv1.GetEarningsResponse
 	err = s.node.State.View(func(tx *state.Tx) {
-		record, earned := tx.Peer(peer), state.Earned(peer)
-		reply = &assayv1.GetEarningsResponse{
-			Treasury:      treasurer.Status(tx, false),
-			PeerId:        peer,
-			PayoutAddress: record.GetPayoutAddress(),
-			Pending:       tx.Pending(peer),
-			Vested:        tx.Book.Balance(earned),
-			Paid:          record.GetPaid(),
-			Fees:          record.GetPayoutFees(),
-			Forfeited:     tx.Forfeited(peer),
-			WhyUnpaid:     treasurer.WhyUnpaid(tx, earned),
-			Stake:         tx.Book.Balance(state.Stake(peer)),
-			Unbonding:     tx.Book.Balance(state.Unbonding(peer)),
-			Incoming:      treasurer.Incoming(tx, state.Stake(peer)),
-		}
-		secured := leaderOf(ctx).Secured
-		reply.Referee, reply.Invited = record.GetReferee(), isInvited(record, secured)
-		reply.ProbationTasks = probationTasks(record, secured)
-		reply.Payouts, reply.NextPageToken = payoutPage(tx, earned, before)
-		if reply.GetUnbonding() > 0 {
-			reply.UnbondTime = record.GetUnbondTime()
+		reply = balancesOf(l, tx, peer)
+		reply.Treasury = l.Treasurer.Status(tx, false)
+		reply.Payouts, reply.NextPageToken = payoutPage(tx, state.Earned(peer), before)
+		if r.GetByJob() && reply.GetPaid()+reply.GetFees() > 0 {
+			reply.VestedByJob = tx.VestedByJob(peer)
 		}
 	})
 	return reply, err
+}
+
+// balancesOf returns a peer's money and standing, without the treasury and the payouts.
+func balancesOf(l *leader.Leader, tx *state.Tx, peer string) *assayv1.GetEarningsResponse {
+	record, account := tx.Peer(peer), state.Earned(peer)
+	b := &assayv1.GetEarningsResponse{
+		PeerId:         peer,
+		PayoutAddress:  record.GetPayoutAddress(),
+		Pending:        tx.Pending(peer),
+		Vested:         tx.Book.Balance(account),
+		Paid:           record.GetPaid(),
+		Fees:           record.GetPayoutFees(),
+		Forfeited:      tx.Forfeited(peer),
+		WhyUnpaid:      l.Treasurer.WhyUnpaid(tx, account),
+		Stake:          tx.Book.Balance(state.Stake(peer)),
+		Unbonding:      tx.Book.Balance(state.Unbonding(peer)),
+		Incoming:       l.Treasurer.Incoming(tx, state.Stake(peer)),
+		Referee:        record.GetReferee(),
+		Invited:        isInvited(record, l.Secured),
+		ProbationTasks: probationTasks(record, l.Secured),
+		WatchSeries:    record.GetWatchSeries(),
+	}
+	b.Earned, b.Returned = tx.LifetimeEarnings(peer)
+	if b.GetUnbonding() > 0 {
+		b.UnbondTime = record.GetUnbondTime()
+	}
+	return b
 }
 
 // ListEarnings returns one page of what the calling peer has earned, the newest day first.
@@ -128,4 +140,21 @@ func (s earningsService) SetPayoutAddress(
 	}
 	_, err := s.node.Apply(&replicapb.Command{Kind: &replicapb.Command_SetPayout{SetPayout: set}})
 	return &assayv1.SetPayoutAddressResponse{}, err
+}
+
+// RevokeWatchCodes ends the calling peer's watch codes of one series, and so begins the next series.
+func (s earningsService) RevokeWatchCodes(
+	ctx context.Context, r *assayv1.RevokeWatchCodesRequest,
+) (*assayv1.RevokeWatchCodesResponse, error) {
+	l, reply := leaderOf(ctx), new(assayv1.RevokeWatchCodesResponse)
+	revoke := &replicapb.RevokeWatchCodes{Peer: gate.CallerOf(ctx).Key.ID(), Series: r.GetSeries()}
+	if present := l.PeerRecord(revoke.GetPeer()).GetWatchSeries(); r.GetSeries() < present {
+		return reply, nil
+	} else if r.GetSeries() > present {
+		return nil, invalid("series", "is %d, and the key's codes are of series %d", r.GetSeries(), present)
+	} else if err := l.RequireUpgrade("revoking watch codes"); err != nil {
+		return nil, err
+	}
+	_, err := s.node.Apply(&replicapb.Command{Kind: &replicapb.Command_RevokeWatchCodes{RevokeWatchCodes: revoke}})
+	return reply, err
 }

@@ -76,13 +76,16 @@ func enumLabel(value fmt.Stringer, prefix string) string {
 	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
 }
 
-// addLedger sends the metrics of convictions and of the treasury.
+// addLedger sends the metrics of convictions, of backups and of the treasury.
 func (s metricSink) addLedger(l *leader.Leader, tx *state.Tx) {
 	convictions, t := 0.0, l.Treasurer.Status(tx, true)
 	for _, p := range tx.Peers() {
 		convictions += float64(p.GetConvictions())
 	}
 	s.add("convictions_total", "Convictions of all peers since the cluster was founded.", convictions)
+	if last := tx.LastBackup(); last != nil {
+		s.add("last_backup_timestamp_seconds", "The moment that the newest backup holds.", float64(last.GetSeconds()))
+	}
 	s.add("treasury_held_up", "Whether deposits or payouts wait for something.", oneIf(t.GetHoldUp() != ""))
 	s.add("payouts_paused", "Whether payouts are paused.", oneIf(t.GetPayoutsPaused()))
 	s.add("treasury_shortfall_piconero", "What the wallet lacks of what is owed.", float64(t.GetShortfall()))

@@ -5,10 +5,13 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/assay/assay/coordinator/internal/replica"
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
@@ -75,6 +78,20 @@ func (s operatorService) BackUp(
 		}
 	}
 	return chunk.SendFrom(file, func(piece []byte) error { return stream.Send(&assayv1.BackUpResponse{State: piece}) })
+}
+
+// NoteBackup records that a backup is complete.
+func (s operatorService) NoteBackup(
+	ctx context.Context, r *assayv1.NoteBackupRequest,
+) (*assayv1.NoteBackupResponse, error) {
+	if r.GetAge().AsDuration() < 0 {
+		return nil, invalid("age", "must not be negative")
+	} else if err := leaderOf(ctx).RequireUpgrade("recording a backup"); err != nil {
+		return nil, err
+	}
+	note := &replicapb.NoteBackup{Time: timestamppb.New(time.Now().Add(-r.GetAge().AsDuration()))}
+	_, err := s.node.Apply(&replicapb.Command{Kind: &replicapb.Command_NoteBackup{NoteBackup: note}})
+	return &assayv1.NoteBackupResponse{}, err
 }
 
 // TakeBucket makes this cluster the owner of its folder in the S3 bucket.

@@ -102,6 +102,7 @@ func NewServer(c Config) *Server {
 	assayv1.RegisterEarningsServiceServer(services, earningsService{node: node})
 	assayv1.RegisterJobServiceServer(services, jobService{node: node, router: r, gate: c.Gate, secrets: c.Secrets})
 	assayv1.RegisterLedgerServiceServer(services, ledgerService{node: node})
+	assayv1.RegisterMachineServiceServer(services, machineService{node: node})
 	assayv1.RegisterMarketServiceServer(services, new(marketService))
 	assayv1.RegisterModelServiceServer(services, modelService{node: node})
 	assayv1.RegisterOperatorServiceServer(services, operatorService{node: node})

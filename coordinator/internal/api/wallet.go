@@ -172,8 +172,16 @@ func (s walletService) ListEntries(
 			page.NextPageToken = strconv.FormatUint(postings[maxPageSize-1].Number, 10)
 		}
 		page.PlayMoney = tx.Treasury() == nil
+		var carried map[uint64]*assayv1.Payout
+		if len(postings) > 0 {
+			carried = tx.WithdrawalPayouts(funds, postings[len(postings)-1].Number)
+		}
 		for _, p := range postings {
-			page.Entries = append(page.Entries, entryOf(tx, funds, p.Posting))
+			e := entryOf(tx, funds, p.Posting)
+			if payout := carried[p.Number]; payout != nil {
+				e.Payout, e.Txid = payout, payout.GetTxid()
+			}
+			page.Entries = append(page.Entries, e)
 		}
 	})
 	return page, errors.Join(viewErr, err)

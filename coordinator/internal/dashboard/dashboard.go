@@ -59,6 +59,7 @@ type server struct {
 var services = []protoreflect.FullName{
 	"assay.v1.AccountService", "assay.v1.BlobService", "assay.v1.ClusterService", "assay.v1.DatasetService",
 	"assay.v1.JobService", "assay.v1.LedgerService", "assay.v1.ModelService", "assay.v1.WalletService",
+	"assay.v1.MachineService", "assay.v1.TermsService",
 }
 
 // New returns the handler for all the dashboard's routes. It keeps no model loaded once ctx has ended.

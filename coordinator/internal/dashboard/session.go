@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"image/png"
@@ -47,12 +48,17 @@ func sessionToken(r *http.Request) (secret.Secret, error) {
 
 func bearer(token secret.Secret) string { return "Bearer " + token.Reveal() }
 
+// sessionHeader is the header in which a page names the session that it shows. All tabs share one cookie, so without it
+// a page would read and spend the money of whoever has since signed in from another tab.
+const sessionHeader = "Assay-Session"
+
 // authorization returns a request's Authorization header, or else the bearer token from its session cookie, or else "".
+// The cookie is ignored if the request names another session.
 func authorization(r *http.Request) string {
 	if header := r.Header.Get("Authorization"); header != "" {
 		// gRPC's metadata can carry only printable ASCII.
 		return strings.Map(func(c rune) rune { return min(max(c, ' '), '~') }, header)
-	} else if token, err := sessionToken(r); err == nil {
+	} else if token, err := sessionToken(r); err == nil && cmp.Or(r.Header.Get(sessionHeader), token.ID) == token.ID {
 		return bearer(token)
 	}
 	return ""
@@ -64,18 +70,20 @@ type sessionJSON struct {
 	Account string `json:"account"` // Account is empty if nobody is signed in.
 	Admin   bool   `json:"admin"`
 	Join    string `json:"join"`
+	ID      string `json:"id"` // ID is the public id of the session's token, if there is one.
 }
 
-func (s *server) describeSession(ctx context.Context) (any, error) {
+func (s *server) describeSession(ctx context.Context, id string) (any, error) {
 	account, err := s.account(ctx)
 	if status.Code(err) == codes.Unauthenticated {
 		return sessionJSON{Secured: true}, nil
 	}
-	return sessionJSON{Secured: s.Secured, Account: account.GetName(), Admin: account.GetAdmin(), Join: s.Join()}, err
+	return sessionJSON{s.Secured, account.GetName(), account.GetAdmin(), s.Join(), id}, err
 }
 
 func (s *server) session(_ http.ResponseWriter, r *http.Request) (any, error) {
-	return s.describeSession(visit(r, authorization(r)))
+	token, _ := sessionToken(r) // A request without a session has the zero token, whose id is empty.
+	return s.describeSession(visit(r, authorization(r)), token.ID)
 }
 
 // signIn handles POST /api/session. It uses the visitor's token to make a session token, which it sets as a cookie.
@@ -98,7 +106,8 @@ func (s *server) signIn(w http.ResponseWriter, r *http.Request) (any, error) {
 		return nil, err
 	}
 	http.SetCookie(w, cookie(r, made.GetSecret(), sessionLife))
-	return s.describeSession(ctx)
+	session, _ := secret.Parse(secret.Token, made.GetSecret()) // The cluster has just made it.
+	return s.describeSession(ctx, session.ID)
 }
 
 // signOut handles DELETE /api/session. It revokes the session's token, and deletes the cookie.
@@ -115,7 +124,8 @@ func (s *server) signOut(w http.ResponseWriter, r *http.Request) (any, error) {
 }
 
 // depositCode sends the visitor's deposit address as a QR code. The address comes from the visitor's wallet and never
-// from the request, so a link cannot make the page show a stranger's address.
+// from the request, so a link cannot make the page show a stranger's address. The query's address, if there is one,
+// must be that address, so a page never gets the code of an account that has since signed in from another tab.
 func (s *server) depositCode(w http.ResponseWriter, r *http.Request) (any, error) {
 	ctx := visit(r, authorization(r))
 	wallet, err := assayv1.NewWalletServiceClient(s.Conn).GetWallet(ctx, &assayv1.GetWalletRequest{})
@@ -123,6 +133,8 @@ func (s *server) depositCode(w http.ResponseWriter, r *http.Request) (any, error
 		return nil, err
 	} else if wallet.GetDepositAddress() == "" {
 		return nil, status.Error(codes.NotFound, "the account has no deposit address")
+	} else if cmp.Or(r.URL.Query().Get("address"), wallet.GetDepositAddress()) != wallet.GetDepositAddress() {
+		return nil, badfield.Errorf("address", "is not the account's deposit address")
 	}
 	code, err := qr.Encode("monero:"+wallet.GetDepositAddress(), qr.M, qr.Auto)
 	if err == nil {

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/assay/assay/coordinator/internal/audit"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/schedule"
@@ -123,6 +125,8 @@ type Fleet struct {
 	term    context.Context
 	streams sync.WaitGroup
 	staffed wait.Signal
+	// departures holds the last departure of the peers that have left most recently, by their ids.
+	departures *lru.Cache[string, departure]
 
 	// mu guards the fields below, and the fields of sessions, assignments and aggregation buckets that say so.
 	mu       sync.Mutex
@@ -137,7 +141,11 @@ type Fleet struct {
 
 // New returns a fleet that lasts until the context term ends. The caller must call Run.
 func New(term context.Context, c Config) *Fleet {
-	return &Fleet{config: c, term: term, dice: NewDice(), sessions: map[string]*session{}, convicts: map[string]bool{}}
+	departures, _ := lru.New[string, departure](2 * maxPeers) // fails only for a size below 1
+	return &Fleet{
+		config: c, term: term, departures: departures,
+		dice: NewDice(), sessions: map[string]*session{}, convicts: map[string]bool{},
+	}
 }
 
 // NewDice returns a source of random numbers that no peer can predict. It is not safe for concurrent use.

@@ -195,7 +195,9 @@ func (s *session) run() (err error) {
 		err = s.receiveAnswer()
 	}
 	f.change(func() { f.remove(s, err) })
-	log.Info("peer left", "cause", status.Convert(context.Cause(s.ctx)).Message())
+	cause := status.Convert(context.Cause(s.ctx)).Message()
+	f.departures.Add(s.id, departure{time.Now(), Printable(cause)})
+	log.Info("peer left", "cause", cause)
 	f.config.Left(s.id)
 	sending.Wait()
 	f.change(s.releaseWeights)

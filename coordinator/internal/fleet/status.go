@@ -6,9 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/money/xmr"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -58,29 +61,9 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 	defer f.mu.Unlock()
 	peers, now := map[string]*assayv1.Peer{}, time.Now()
 	describe := func(id string, r *replicapb.Peer) {
-		p := &assayv1.Peer{
-			Id: id, Role: r.GetRole(), Name: r.GetName(),
-			Activity: assayv1.PeerActivity_PEER_ACTIVITY_NOT_CONNECTED, Status: "not connected",
-			Banned: state.Shutout(r) != "", Drained: r.GetDrained(), PayoutAddress: r.GetPayoutAddress(),
-			Tasks: r.GetTasks(), AuditsPassed: r.GetAuditsPassed(), Verified: r.GetVerified(),
-			Convictions: r.GetConvictions(), ConvictTime: r.GetConvictTime(),
-			Reliability: f.board.Reliability(id, now),
-		}
-		if s := f.sessions[id]; s != nil {
-			p.Role, p.Connected, p.Hardware, p.Subnet = s.role, true, s.hardware, s.subnet
-			p.Activity, p.Status = f.activity(s)
-			if r, _ := s.relay(); r != nil {
-				p.Relay = r.id
-			}
-			if gpus := s.heartbeat.GetGpus(); len(gpus) <= max(maxGPUsShown/len(f.sessions), 1) {
-				p.Gpus = gpus
-			}
-		}
-		peers[id] = p
-		if p.GetBanned() {
-			p.Activity, p.Status = assayv1.PeerActivity_PEER_ACTIVITY_BANNED, "banned"
-		} else {
-			p.Reputation = honesty(r) * p.GetReliability()
+		peers[id] = f.describe(id, r, now)
+		if len(peers[id].GetGpus()) > max(maxGPUsShown/max(len(f.sessions), 1), 1) {
+			peers[id].Gpus = nil
 		}
 	}
 	for id, s := range f.sessions {
@@ -90,6 +73,48 @@ func (f *Fleet) Peers(records []*replicapb.Peer) map[string]*assayv1.Peer {
 		describe(r.GetId(), r)
 	}
 	return peers
+}
+
+// describe returns the status of the peer with this id and record. The caller holds the lock.
+func (f *Fleet) describe(id string, r *replicapb.Peer, now time.Time) *assayv1.Peer {
+	p := &assayv1.Peer{
+		Id: id, Role: r.GetRole(), Name: r.GetName(),
+		Activity: assayv1.PeerActivity_PEER_ACTIVITY_NOT_CONNECTED, Status: "not connected",
+		Banned: state.Shutout(r) != "", Convicted: r.GetBanned(), BanReason: r.GetBanReason(),
+		Drained: r.GetDrained(), PayoutAddress: r.GetPayoutAddress(),
+		Tasks: r.GetTasks(), AuditsPassed: r.GetAuditsPassed(), Verified: r.GetVerified(),
+		Convictions: r.GetConvictions(), ConvictTime: r.GetConvictTime(),
+		Reliability: f.board.Reliability(id, now),
+	}
+	if s := f.sessions[id]; s != nil {
+		p.Role, p.Connected, p.Hardware, p.Subnet, p.Gpus = s.role, true, s.hardware, s.subnet, s.heartbeat.GetGpus()
+		p.Activity, p.Status = f.activity(s)
+		if r, _ := s.relay(); r != nil {
+			p.Relay = r.id
+		}
+	}
+	if p.GetBanned() {
+		p.Activity, p.Status = assayv1.PeerActivity_PEER_ACTIVITY_BANNED, "banned"
+	} else {
+		p.Reputation = honesty(r) * p.GetReliability()
+	}
+	return p
+}
+
+// A departure says when and why a peer's last stream ended.
+type departure struct {
+	time  time.Time
+	cause string
+}
+
+// DescribeMachine fills in a machine with the status of the peer that has this record, and with its last departure.
+func (f *Fleet) DescribeMachine(m *assayv1.Machine, r *replicapb.Peer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	m.Peer = f.describe(r.GetId(), r, time.Now())
+	if left, known := f.departures.Peek(r.GetId()); known && !m.GetPeer().GetConnected() {
+		m.LeaveTime, m.LeaveCause = timestamppb.New(left.time), left.cause
+	}
 }
 
 // activity returns what a peer is doing, as a code for programs and as a status for people. The status of an idle peer
@@ -131,8 +156,9 @@ func (f *Fleet) occupation(s *session) (assayv1.PeerActivity, string) {
 		return idle, fmt.Sprintf("idle, and declining a job that pays %s for 10^12 operations, "+
 			"which is under its --min-price", xmr.Format(f.jobs[0].Price))
 	case len(taken) == 0:
-		return idle, fmt.Sprintf("idle, and declining a job that takes %d MiB, which is over its --memory",
-			(s.memoryFor(f.jobs[0], nil)+1<<20-1)>>20)
+		jobMiB := (s.memoryFor(f.jobs[0], nil)*uint64(s.concurrency) + 1<<20 - 1) >> 20
+		return idle, fmt.Sprintf("idle, and declining a job that takes %d MiB with the process's own %d, "+
+			"which is over its --memory", jobMiB+protocol.ProcessMiB, protocol.ProcessMiB)
 	case !slices.ContainsFunc(taken, f.isStaffed):
 		return idle, "idle until more workers join, since every job asks for more"
 	case s.role == assayv1.Role_ROLE_VERIFIER:

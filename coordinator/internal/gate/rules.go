@@ -66,6 +66,7 @@ var rules = map[string]rule{
 	assayv1.OperatorService_RemoveCoordinator_FullMethodName: {admins, writeCost},
 	assayv1.OperatorService_HandOver_FullMethodName:          {admins, writeCost},
 	assayv1.OperatorService_TakeBucket_FullMethodName:        {admins, writeCost},
+	assayv1.OperatorService_NoteBackup_FullMethodName:        {admins, writeCost},
 	assayv1.OperatorService_BackUp_FullMethodName:            {admins, writeCost},
 
 	// The handler of CreateAccount demands an invitation from every caller but an admin.
@@ -80,7 +81,9 @@ var rules = map[string]rule{
 	assayv1.AccountService_ListInvitations_FullMethodName:  {admins, readCost},
 	assayv1.AccountService_RevokeInvitation_FullMethodName: {admins, writeCost},
 
-	assayv1.MarketService_GetMarket_FullMethodName: {anyone, readCost},
+	// The handler of GetMachines shows only the peers whose watch codes the request has.
+	assayv1.MachineService_GetMachines_FullMethodName: {anyone, writeCost},
+	assayv1.MarketService_GetMarket_FullMethodName:    {anyone, readCost},
 
 	assayv1.TermsService_GetTerms_FullMethodName: {accounts, readCost},
 	assayv1.TermsService_SetTerms_FullMethodName: {admins, writeCost},
@@ -134,5 +137,6 @@ var rules = map[string]rule{
 	assayv1.EarningsService_ListEarnings_FullMethodName:     {peers | bannedKeys, readCost},
 	assayv1.EarningsService_GetStakeAddress_FullMethodName:  {peers, writeCost},
 	assayv1.EarningsService_Unstake_FullMethodName:          {peers | bannedKeys, writeCost},
+	assayv1.EarningsService_RevokeWatchCodes_FullMethodName: {peers | bannedKeys, writeCost},
 	assayv1.EarningsService_SetPayoutAddress_FullMethodName: {peers | bannedKeys, writeCost},
 }

@@ -82,6 +82,8 @@ type Command struct {
 	//	*Command_Reverse
 	//	*Command_Cover
 	//	*Command_Dismiss
+	//	*Command_NoteBackup
+	//	*Command_RevokeWatchCodes
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -566,6 +568,24 @@ func (x *Command) GetDismiss() *Dismiss {
 	return nil
 }
 
+func (x *Command) GetNoteBackup() *NoteBackup {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_NoteBackup); ok {
+			return x.NoteBackup
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRevokeWatchCodes() *RevokeWatchCodes {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_RevokeWatchCodes); ok {
+			return x.RevokeWatchCodes
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -754,6 +774,14 @@ type Command_Dismiss struct {
 	Dismiss *Dismiss `protobuf:"bytes,60,opt,name=dismiss,proto3,oneof"`
 }
 
+type Command_NoteBackup struct {
+	NoteBackup *NoteBackup `protobuf:"bytes,70,opt,name=note_backup,json=noteBackup,proto3,oneof"`
+}
+
+type Command_RevokeWatchCodes struct {
+	RevokeWatchCodes *RevokeWatchCodes `protobuf:"bytes,71,opt,name=revoke_watch_codes,json=revokeWatchCodes,proto3,oneof"`
+}
+
 func (*Command_Found) isCommand_Kind() {}
 
 func (*Command_AddDataset) isCommand_Kind() {}
@@ -846,6 +874,108 @@ func (*Command_Cover) isCommand_Kind() {}
 
 func (*Command_Dismiss) isCommand_Kind() {}
 
+func (*Command_NoteBackup) isCommand_Kind() {}
+
+func (*Command_RevokeWatchCodes) isCommand_Kind() {}
+
+// NoteBackup records that a complete backup holds the state as of a time.
+type NoteBackup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteBackup) Reset() {
+	*x = NoteBackup{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteBackup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteBackup) ProtoMessage() {}
+
+func (x *NoteBackup) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteBackup.ProtoReflect.Descriptor instead.
+func (*NoteBackup) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *NoteBackup) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+// RevokeWatchCodes ends a peer's watch codes of one series, if that is the peer's present series.
+type RevokeWatchCodes struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peer          string                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Series        uint32                 `protobuf:"varint,2,opt,name=series,proto3" json:"series,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeWatchCodes) Reset() {
+	*x = RevokeWatchCodes{}
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeWatchCodes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeWatchCodes) ProtoMessage() {}
+
+func (x *RevokeWatchCodes) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeWatchCodes.ProtoReflect.Descriptor instead.
+func (*RevokeWatchCodes) Descriptor() ([]byte, []int) {
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RevokeWatchCodes) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *RevokeWatchCodes) GetSeries() uint32 {
+	if x != nil {
+		return x.Series
+	}
+	return 0
+}
+
 // RaiseVersion says that every coordinator runs a release that knows this version of the cluster.
 type RaiseVersion struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -856,7 +986,7 @@ type RaiseVersion struct {
 
 func (x *RaiseVersion) Reset() {
 	*x = RaiseVersion{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -868,7 +998,7 @@ func (x *RaiseVersion) String() string {
 func (*RaiseVersion) ProtoMessage() {}
 
 func (x *RaiseVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[1]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -881,7 +1011,7 @@ func (x *RaiseVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseVersion.ProtoReflect.Descriptor instead.
 func (*RaiseVersion) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{1}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RaiseVersion) GetVersion() uint32 {
@@ -900,7 +1030,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1042,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[2]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1055,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{2}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
 }
 
 // SetTerms changes some of the cluster's terms. Terms that it leaves unset keep their values.
@@ -940,7 +1070,7 @@ type SetTerms struct {
 
 func (x *SetTerms) Reset() {
 	*x = SetTerms{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1082,7 @@ func (x *SetTerms) String() string {
 func (*SetTerms) ProtoMessage() {}
 
 func (x *SetTerms) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[3]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1095,7 @@ func (x *SetTerms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetTerms.ProtoReflect.Descriptor instead.
 func (*SetTerms) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{3}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SetTerms) GetTerms() *v1.Terms {
@@ -992,7 +1122,7 @@ type Retire struct {
 
 func (x *Retire) Reset() {
 	*x = Retire{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1134,7 @@ func (x *Retire) String() string {
 func (*Retire) ProtoMessage() {}
 
 func (x *Retire) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[4]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1147,7 @@ func (x *Retire) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retire.ProtoReflect.Descriptor instead.
 func (*Retire) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{4}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Retire) GetCoordinator() string {
@@ -1042,7 +1172,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1184,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[5]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1197,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{5}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Found) GetClusterId() string {
@@ -1101,7 +1231,7 @@ type AddDataset struct {
 
 func (x *AddDataset) Reset() {
 	*x = AddDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1243,7 @@ func (x *AddDataset) String() string {
 func (*AddDataset) ProtoMessage() {}
 
 func (x *AddDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[6]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1256,7 @@ func (x *AddDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddDataset.ProtoReflect.Descriptor instead.
 func (*AddDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{6}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AddDataset) GetDataset() *v1.Dataset {
@@ -1146,7 +1276,7 @@ type RemoveDataset struct {
 
 func (x *RemoveDataset) Reset() {
 	*x = RemoveDataset{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1288,7 @@ func (x *RemoveDataset) String() string {
 func (*RemoveDataset) ProtoMessage() {}
 
 func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[7]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1301,7 @@ func (x *RemoveDataset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveDataset.ProtoReflect.Descriptor instead.
 func (*RemoveDataset) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{7}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RemoveDataset) GetName() string {
@@ -1191,7 +1321,7 @@ type AddModel struct {
 
 func (x *AddModel) Reset() {
 	*x = AddModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1333,7 @@ func (x *AddModel) String() string {
 func (*AddModel) ProtoMessage() {}
 
 func (x *AddModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[8]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1346,7 @@ func (x *AddModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddModel.ProtoReflect.Descriptor instead.
 func (*AddModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{8}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AddModel) GetModel() *v1.Model {
@@ -1238,7 +1368,7 @@ type RemoveModel struct {
 
 func (x *RemoveModel) Reset() {
 	*x = RemoveModel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1380,7 @@ func (x *RemoveModel) String() string {
 func (*RemoveModel) ProtoMessage() {}
 
 func (x *RemoveModel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[9]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1393,7 @@ func (x *RemoveModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveModel.ProtoReflect.Descriptor instead.
 func (*RemoveModel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{9}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RemoveModel) GetHash() string {
@@ -1302,7 +1432,7 @@ type Submit struct {
 
 func (x *Submit) Reset() {
 	*x = Submit{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1444,7 @@ func (x *Submit) String() string {
 func (*Submit) ProtoMessage() {}
 
 func (x *Submit) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[10]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1457,7 @@ func (x *Submit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submit.ProtoReflect.Descriptor instead.
 func (*Submit) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{10}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Submit) GetJobId() string {
@@ -1412,7 +1542,7 @@ type Pause struct {
 
 func (x *Pause) Reset() {
 	*x = Pause{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1554,7 @@ func (x *Pause) String() string {
 func (*Pause) ProtoMessage() {}
 
 func (x *Pause) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[11]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1567,7 @@ func (x *Pause) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pause.ProtoReflect.Descriptor instead.
 func (*Pause) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{11}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Pause) GetJobId() string {
@@ -1472,7 +1602,7 @@ type TopUp struct {
 
 func (x *TopUp) Reset() {
 	*x = TopUp{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1614,7 @@ func (x *TopUp) String() string {
 func (*TopUp) ProtoMessage() {}
 
 func (x *TopUp) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[12]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1627,7 @@ func (x *TopUp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopUp.ProtoReflect.Descriptor instead.
 func (*TopUp) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{12}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TopUp) GetJobId() string {
@@ -1524,7 +1654,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1666,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[13]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1679,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{13}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Cancel) GetJobId() string {
@@ -1580,7 +1710,7 @@ type Seal struct {
 
 func (x *Seal) Reset() {
 	*x = Seal{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1722,7 @@ func (x *Seal) String() string {
 func (*Seal) ProtoMessage() {}
 
 func (x *Seal) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[14]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1735,7 @@ func (x *Seal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seal.ProtoReflect.Descriptor instead.
 func (*Seal) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{14}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Seal) GetJobId() string {
@@ -1685,7 +1815,7 @@ type Convict struct {
 
 func (x *Convict) Reset() {
 	*x = Convict{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1827,7 @@ func (x *Convict) String() string {
 func (*Convict) ProtoMessage() {}
 
 func (x *Convict) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[15]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1840,7 @@ func (x *Convict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Convict.ProtoReflect.Descriptor instead.
 func (*Convict) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{15}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Convict) GetPeer() string {
@@ -1754,7 +1884,7 @@ type Dismiss struct {
 
 func (x *Dismiss) Reset() {
 	*x = Dismiss{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +1896,7 @@ func (x *Dismiss) String() string {
 func (*Dismiss) ProtoMessage() {}
 
 func (x *Dismiss) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[16]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +1909,7 @@ func (x *Dismiss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dismiss.ProtoReflect.Descriptor instead.
 func (*Dismiss) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{16}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Dismiss) GetJobId() string {
@@ -1816,7 +1946,7 @@ type Rerun struct {
 
 func (x *Rerun) Reset() {
 	*x = Rerun{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +1958,7 @@ func (x *Rerun) String() string {
 func (*Rerun) ProtoMessage() {}
 
 func (x *Rerun) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[17]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +1971,7 @@ func (x *Rerun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
 func (*Rerun) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{17}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rerun) GetJobId() string {
@@ -1875,7 +2005,7 @@ type Pardon struct {
 
 func (x *Pardon) Reset() {
 	*x = Pardon{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +2017,7 @@ func (x *Pardon) String() string {
 func (*Pardon) ProtoMessage() {}
 
 func (x *Pardon) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[18]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +2030,7 @@ func (x *Pardon) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pardon.ProtoReflect.Descriptor instead.
 func (*Pardon) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{18}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Pardon) GetPeer() string {
@@ -1920,7 +2050,7 @@ type RemoveJob struct {
 
 func (x *RemoveJob) Reset() {
 	*x = RemoveJob{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2062,7 @@ func (x *RemoveJob) String() string {
 func (*RemoveJob) ProtoMessage() {}
 
 func (x *RemoveJob) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[19]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2075,7 @@ func (x *RemoveJob) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJob.ProtoReflect.Descriptor instead.
 func (*RemoveJob) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{19}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RemoveJob) GetJobId() string {
@@ -1968,7 +2098,7 @@ type AddAccount struct {
 
 func (x *AddAccount) Reset() {
 	*x = AddAccount{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2110,7 @@ func (x *AddAccount) String() string {
 func (*AddAccount) ProtoMessage() {}
 
 func (x *AddAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[20]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2123,7 @@ func (x *AddAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddAccount.ProtoReflect.Descriptor instead.
 func (*AddAccount) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{20}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AddAccount) GetAccount() *v1.Account {
@@ -2028,7 +2158,7 @@ type Rekey struct {
 
 func (x *Rekey) Reset() {
 	*x = Rekey{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2040,7 +2170,7 @@ func (x *Rekey) String() string {
 func (*Rekey) ProtoMessage() {}
 
 func (x *Rekey) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[21]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2053,7 +2183,7 @@ func (x *Rekey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rekey.ProtoReflect.Descriptor instead.
 func (*Rekey) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{21}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Rekey) GetId() string {
@@ -2080,7 +2210,7 @@ type Revoke struct {
 
 func (x *Revoke) Reset() {
 	*x = Revoke{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2092,7 +2222,7 @@ func (x *Revoke) String() string {
 func (*Revoke) ProtoMessage() {}
 
 func (x *Revoke) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[22]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2105,7 +2235,7 @@ func (x *Revoke) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revoke.ProtoReflect.Descriptor instead.
 func (*Revoke) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{22}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Revoke) GetId() string {
@@ -2131,7 +2261,7 @@ type Register struct {
 
 func (x *Register) Reset() {
 	*x = Register{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2143,7 +2273,7 @@ func (x *Register) String() string {
 func (*Register) ProtoMessage() {}
 
 func (x *Register) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[23]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2156,7 +2286,7 @@ func (x *Register) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Register.ProtoReflect.Descriptor instead.
 func (*Register) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{23}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Register) GetPeer() string {
@@ -2205,7 +2335,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2217,7 +2347,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[24]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2230,7 +2360,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{24}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Ban) GetPeer() string {
@@ -2258,7 +2388,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2270,7 +2400,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[25]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2283,7 +2413,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{25}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Drain) GetPeer() string {
@@ -2314,7 +2444,7 @@ type SetPayout struct {
 
 func (x *SetPayout) Reset() {
 	*x = SetPayout{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2456,7 @@ func (x *SetPayout) String() string {
 func (*SetPayout) ProtoMessage() {}
 
 func (x *SetPayout) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[26]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2469,7 @@ func (x *SetPayout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPayout.ProtoReflect.Descriptor instead.
 func (*SetPayout) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{26}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SetPayout) GetPeer() string {
@@ -2382,7 +2512,7 @@ type SetName struct {
 
 func (x *SetName) Reset() {
 	*x = SetName{}
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[27]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2394,7 +2524,7 @@ func (x *SetName) String() string {
 func (*SetName) ProtoMessage() {}
 
 func (x *SetName) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_replica_v1_commands_proto_msgTypes[27]
+	mi := &file_assay_replica_v1_commands_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2407,7 +2537,7 @@ func (x *SetName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetName.ProtoReflect.Descriptor instead.
 func (*SetName) Descriptor() ([]byte, []int) {
-	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{27}
+	return file_assay_replica_v1_commands_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SetName) GetPeer() string {
@@ -2435,7 +2565,7 @@ var File_assay_replica_v1_commands_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\n" +
-	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x14assay/v1/terms.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9c\x16\n" +
+	"\x1fassay/replica/v1/commands.proto\x12\x10assay.replica.v1\x1a\x1eassay/replica/v1/records.proto\x1a\x1fassay/replica/v1/treasury.proto\x1a\x16assay/v1/account.proto\x1a\x16assay/v1/dataset.proto\x1a\x17assay/v1/earnings.proto\x1a\x12assay/v1/job.proto\x1a\x14assay/v1/model.proto\x1a\x14assay/v1/terms.proto\x1a\x19assay/v1/transcript.proto\x1a\x13assay/v1/work.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb1\x17\n" +
 	"\aCommand\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
 	"\n" +
@@ -2497,8 +2627,17 @@ const file_assay_replica_v1_commands_proto_rawDesc = "" +
 	"\rreplace_batch\x184 \x01(\v2\x1e.assay.replica.v1.ReplaceBatchH\x00R\freplaceBatch\x125\n" +
 	"\areverse\x185 \x01(\v2\x19.assay.replica.v1.ReverseH\x00R\areverse\x12/\n" +
 	"\x05cover\x186 \x01(\v2\x17.assay.replica.v1.CoverH\x00R\x05cover\x125\n" +
-	"\adismiss\x18< \x01(\v2\x19.assay.replica.v1.DismissH\x00R\adismissB\x06\n" +
-	"\x04kind\"(\n" +
+	"\adismiss\x18< \x01(\v2\x19.assay.replica.v1.DismissH\x00R\adismiss\x12?\n" +
+	"\vnote_backup\x18F \x01(\v2\x1c.assay.replica.v1.NoteBackupH\x00R\n" +
+	"noteBackup\x12R\n" +
+	"\x12revoke_watch_codes\x18G \x01(\v2\".assay.replica.v1.RevokeWatchCodesH\x00R\x10revokeWatchCodesB\x06\n" +
+	"\x04kind\"<\n" +
+	"\n" +
+	"NoteBackup\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\">\n" +
+	"\x10RevokeWatchCodes\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\tR\x04peer\x12\x16\n" +
+	"\x06series\x18\x02 \x01(\rR\x06series\"(\n" +
 	"\fRaiseVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\"\x06\n" +
 	"\x04Tick\"P\n" +
@@ -2622,146 +2761,151 @@ func file_assay_replica_v1_commands_proto_rawDescGZIP() []byte {
 	return file_assay_replica_v1_commands_proto_rawDescData
 }
 
-var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_assay_replica_v1_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_assay_replica_v1_commands_proto_goTypes = []any{
 	(*Command)(nil),               // 0: assay.replica.v1.Command
-	(*RaiseVersion)(nil),          // 1: assay.replica.v1.RaiseVersion
-	(*Tick)(nil),                  // 2: assay.replica.v1.Tick
-	(*SetTerms)(nil),              // 3: assay.replica.v1.SetTerms
-	(*Retire)(nil),                // 4: assay.replica.v1.Retire
-	(*Found)(nil),                 // 5: assay.replica.v1.Found
-	(*AddDataset)(nil),            // 6: assay.replica.v1.AddDataset
-	(*RemoveDataset)(nil),         // 7: assay.replica.v1.RemoveDataset
-	(*AddModel)(nil),              // 8: assay.replica.v1.AddModel
-	(*RemoveModel)(nil),           // 9: assay.replica.v1.RemoveModel
-	(*Submit)(nil),                // 10: assay.replica.v1.Submit
-	(*Pause)(nil),                 // 11: assay.replica.v1.Pause
-	(*TopUp)(nil),                 // 12: assay.replica.v1.TopUp
-	(*Cancel)(nil),                // 13: assay.replica.v1.Cancel
-	(*Seal)(nil),                  // 14: assay.replica.v1.Seal
-	(*Convict)(nil),               // 15: assay.replica.v1.Convict
-	(*Dismiss)(nil),               // 16: assay.replica.v1.Dismiss
-	(*Rerun)(nil),                 // 17: assay.replica.v1.Rerun
-	(*Pardon)(nil),                // 18: assay.replica.v1.Pardon
-	(*RemoveJob)(nil),             // 19: assay.replica.v1.RemoveJob
-	(*AddAccount)(nil),            // 20: assay.replica.v1.AddAccount
-	(*Rekey)(nil),                 // 21: assay.replica.v1.Rekey
-	(*Revoke)(nil),                // 22: assay.replica.v1.Revoke
-	(*Register)(nil),              // 23: assay.replica.v1.Register
-	(*Ban)(nil),                   // 24: assay.replica.v1.Ban
-	(*Drain)(nil),                 // 25: assay.replica.v1.Drain
-	(*SetPayout)(nil),             // 26: assay.replica.v1.SetPayout
-	(*SetName)(nil),               // 27: assay.replica.v1.SetName
-	nil,                           // 28: assay.replica.v1.Seal.UnpaidEntry
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*Secret)(nil),                // 30: assay.replica.v1.Secret
-	(*AddAddresses)(nil),          // 31: assay.replica.v1.AddAddresses
-	(*AssignAddress)(nil),         // 32: assay.replica.v1.AssignAddress
-	(*Deposit)(nil),               // 33: assay.replica.v1.Deposit
-	(*Withdraw)(nil),              // 34: assay.replica.v1.Withdraw
-	(*CancelWithdrawal)(nil),      // 35: assay.replica.v1.CancelWithdrawal
-	(*Unstake)(nil),               // 36: assay.replica.v1.Unstake
-	(*Unbond)(nil),                // 37: assay.replica.v1.Unbond
-	(*Batch)(nil),                 // 38: assay.replica.v1.Batch
-	(*MarkBatch)(nil),             // 39: assay.replica.v1.MarkBatch
-	(*PausePayouts)(nil),          // 40: assay.replica.v1.PausePayouts
-	(*Restored)(nil),              // 41: assay.replica.v1.Restored
-	(*BookPayout)(nil),            // 42: assay.replica.v1.BookPayout
-	(*Reconciled)(nil),            // 43: assay.replica.v1.Reconciled
-	(*AssignDeposits)(nil),        // 44: assay.replica.v1.AssignDeposits
-	(*Repay)(nil),                 // 45: assay.replica.v1.Repay
-	(*ReplaceBatch)(nil),          // 46: assay.replica.v1.ReplaceBatch
-	(*Reverse)(nil),               // 47: assay.replica.v1.Reverse
-	(*Cover)(nil),                 // 48: assay.replica.v1.Cover
-	(*v1.Terms)(nil),              // 49: assay.v1.Terms
-	(*v1.Dataset)(nil),            // 50: assay.v1.Dataset
-	(*v1.Model)(nil),              // 51: assay.v1.Model
-	(*v1.Baseline)(nil),           // 52: assay.v1.Baseline
-	(*Effort)(nil),                // 53: assay.replica.v1.Effort
-	(*Segment)(nil),               // 54: assay.replica.v1.Segment
-	(*Totals)(nil),                // 55: assay.replica.v1.Totals
-	(*v1.Outcome)(nil),            // 56: assay.v1.Outcome
-	(*Curve)(nil),                 // 57: assay.replica.v1.Curve
-	(v1.Role)(0),                  // 58: assay.v1.Role
-	(*v1.Evidence)(nil),           // 59: assay.v1.Evidence
-	(*v1.Task)(nil),               // 60: assay.v1.Task
-	(*v1.Account)(nil),            // 61: assay.v1.Account
-	(*v1.UnpaidTasks)(nil),        // 62: assay.v1.UnpaidTasks
+	(*NoteBackup)(nil),            // 1: assay.replica.v1.NoteBackup
+	(*RevokeWatchCodes)(nil),      // 2: assay.replica.v1.RevokeWatchCodes
+	(*RaiseVersion)(nil),          // 3: assay.replica.v1.RaiseVersion
+	(*Tick)(nil),                  // 4: assay.replica.v1.Tick
+	(*SetTerms)(nil),              // 5: assay.replica.v1.SetTerms
+	(*Retire)(nil),                // 6: assay.replica.v1.Retire
+	(*Found)(nil),                 // 7: assay.replica.v1.Found
+	(*AddDataset)(nil),            // 8: assay.replica.v1.AddDataset
+	(*RemoveDataset)(nil),         // 9: assay.replica.v1.RemoveDataset
+	(*AddModel)(nil),              // 10: assay.replica.v1.AddModel
+	(*RemoveModel)(nil),           // 11: assay.replica.v1.RemoveModel
+	(*Submit)(nil),                // 12: assay.replica.v1.Submit
+	(*Pause)(nil),                 // 13: assay.replica.v1.Pause
+	(*TopUp)(nil),                 // 14: assay.replica.v1.TopUp
+	(*Cancel)(nil),                // 15: assay.replica.v1.Cancel
+	(*Seal)(nil),                  // 16: assay.replica.v1.Seal
+	(*Convict)(nil),               // 17: assay.replica.v1.Convict
+	(*Dismiss)(nil),               // 18: assay.replica.v1.Dismiss
+	(*Rerun)(nil),                 // 19: assay.replica.v1.Rerun
+	(*Pardon)(nil),                // 20: assay.replica.v1.Pardon
+	(*RemoveJob)(nil),             // 21: assay.replica.v1.RemoveJob
+	(*AddAccount)(nil),            // 22: assay.replica.v1.AddAccount
+	(*Rekey)(nil),                 // 23: assay.replica.v1.Rekey
+	(*Revoke)(nil),                // 24: assay.replica.v1.Revoke
+	(*Register)(nil),              // 25: assay.replica.v1.Register
+	(*Ban)(nil),                   // 26: assay.replica.v1.Ban
+	(*Drain)(nil),                 // 27: assay.replica.v1.Drain
+	(*SetPayout)(nil),             // 28: assay.replica.v1.SetPayout
+	(*SetName)(nil),               // 29: assay.replica.v1.SetName
+	nil,                           // 30: assay.replica.v1.Seal.UnpaidEntry
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*Secret)(nil),                // 32: assay.replica.v1.Secret
+	(*AddAddresses)(nil),          // 33: assay.replica.v1.AddAddresses
+	(*AssignAddress)(nil),         // 34: assay.replica.v1.AssignAddress
+	(*Deposit)(nil),               // 35: assay.replica.v1.Deposit
+	(*Withdraw)(nil),              // 36: assay.replica.v1.Withdraw
+	(*CancelWithdrawal)(nil),      // 37: assay.replica.v1.CancelWithdrawal
+	(*Unstake)(nil),               // 38: assay.replica.v1.Unstake
+	(*Unbond)(nil),                // 39: assay.replica.v1.Unbond
+	(*Batch)(nil),                 // 40: assay.replica.v1.Batch
+	(*MarkBatch)(nil),             // 41: assay.replica.v1.MarkBatch
+	(*PausePayouts)(nil),          // 42: assay.replica.v1.PausePayouts
+	(*Restored)(nil),              // 43: assay.replica.v1.Restored
+	(*BookPayout)(nil),            // 44: assay.replica.v1.BookPayout
+	(*Reconciled)(nil),            // 45: assay.replica.v1.Reconciled
+	(*AssignDeposits)(nil),        // 46: assay.replica.v1.AssignDeposits
+	(*Repay)(nil),                 // 47: assay.replica.v1.Repay
+	(*ReplaceBatch)(nil),          // 48: assay.replica.v1.ReplaceBatch
+	(*Reverse)(nil),               // 49: assay.replica.v1.Reverse
+	(*Cover)(nil),                 // 50: assay.replica.v1.Cover
+	(*v1.Terms)(nil),              // 51: assay.v1.Terms
+	(*v1.Dataset)(nil),            // 52: assay.v1.Dataset
+	(*v1.Model)(nil),              // 53: assay.v1.Model
+	(*v1.Baseline)(nil),           // 54: assay.v1.Baseline
+	(*Effort)(nil),                // 55: assay.replica.v1.Effort
+	(*Segment)(nil),               // 56: assay.replica.v1.Segment
+	(*Totals)(nil),                // 57: assay.replica.v1.Totals
+	(*v1.Outcome)(nil),            // 58: assay.v1.Outcome
+	(*Curve)(nil),                 // 59: assay.replica.v1.Curve
+	(v1.Role)(0),                  // 60: assay.v1.Role
+	(*v1.Evidence)(nil),           // 61: assay.v1.Evidence
+	(*v1.Task)(nil),               // 62: assay.v1.Task
+	(*v1.Account)(nil),            // 63: assay.v1.Account
+	(*v1.UnpaidTasks)(nil),        // 64: assay.v1.UnpaidTasks
 }
 var file_assay_replica_v1_commands_proto_depIdxs = []int32{
-	29, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
-	5,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
-	6,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
-	7,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
-	10, // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
-	13, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
-	14, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
-	15, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
-	17, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
-	18, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
-	8,  // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
-	9,  // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
-	19, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
-	20, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
-	30, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
-	21, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
-	22, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
-	23, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
-	24, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
-	25, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
-	26, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
-	11, // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
-	12, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
-	31, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
-	32, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
-	33, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
-	34, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
-	35, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
-	36, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
-	37, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
-	38, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
-	39, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
-	40, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
-	27, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
-	41, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
-	42, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
-	43, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
-	1,  // 37: assay.replica.v1.Command.raise_version:type_name -> assay.replica.v1.RaiseVersion
-	2,  // 38: assay.replica.v1.Command.tick:type_name -> assay.replica.v1.Tick
-	3,  // 39: assay.replica.v1.Command.set_terms:type_name -> assay.replica.v1.SetTerms
-	4,  // 40: assay.replica.v1.Command.retire:type_name -> assay.replica.v1.Retire
-	44, // 41: assay.replica.v1.Command.assign_deposits:type_name -> assay.replica.v1.AssignDeposits
-	45, // 42: assay.replica.v1.Command.repay:type_name -> assay.replica.v1.Repay
-	46, // 43: assay.replica.v1.Command.replace_batch:type_name -> assay.replica.v1.ReplaceBatch
-	47, // 44: assay.replica.v1.Command.reverse:type_name -> assay.replica.v1.Reverse
-	48, // 45: assay.replica.v1.Command.cover:type_name -> assay.replica.v1.Cover
-	16, // 46: assay.replica.v1.Command.dismiss:type_name -> assay.replica.v1.Dismiss
-	49, // 47: assay.replica.v1.SetTerms.terms:type_name -> assay.v1.Terms
-	30, // 48: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
-	50, // 49: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
-	51, // 50: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
-	52, // 51: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
-	53, // 52: assay.replica.v1.Submit.effort:type_name -> assay.replica.v1.Effort
-	54, // 53: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
-	55, // 54: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
-	56, // 55: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
-	28, // 56: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
-	57, // 57: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
-	53, // 58: assay.replica.v1.Seal.effort:type_name -> assay.replica.v1.Effort
-	58, // 59: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
-	59, // 60: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
-	60, // 61: assay.replica.v1.Dismiss.task:type_name -> assay.v1.Task
-	61, // 62: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
-	30, // 63: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
-	58, // 64: assay.replica.v1.Register.role:type_name -> assay.v1.Role
-	58, // 65: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
-	58, // 66: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
-	62, // 67: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
-	68, // [68:68] is the sub-list for method output_type
-	68, // [68:68] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	31, // 0: assay.replica.v1.Command.time:type_name -> google.protobuf.Timestamp
+	7,  // 1: assay.replica.v1.Command.found:type_name -> assay.replica.v1.Found
+	8,  // 2: assay.replica.v1.Command.add_dataset:type_name -> assay.replica.v1.AddDataset
+	9,  // 3: assay.replica.v1.Command.remove_dataset:type_name -> assay.replica.v1.RemoveDataset
+	12, // 4: assay.replica.v1.Command.submit:type_name -> assay.replica.v1.Submit
+	15, // 5: assay.replica.v1.Command.cancel:type_name -> assay.replica.v1.Cancel
+	16, // 6: assay.replica.v1.Command.seal:type_name -> assay.replica.v1.Seal
+	17, // 7: assay.replica.v1.Command.convict:type_name -> assay.replica.v1.Convict
+	19, // 8: assay.replica.v1.Command.rerun:type_name -> assay.replica.v1.Rerun
+	20, // 9: assay.replica.v1.Command.pardon:type_name -> assay.replica.v1.Pardon
+	10, // 10: assay.replica.v1.Command.add_model:type_name -> assay.replica.v1.AddModel
+	11, // 11: assay.replica.v1.Command.remove_model:type_name -> assay.replica.v1.RemoveModel
+	21, // 12: assay.replica.v1.Command.remove_job:type_name -> assay.replica.v1.RemoveJob
+	22, // 13: assay.replica.v1.Command.add_account:type_name -> assay.replica.v1.AddAccount
+	32, // 14: assay.replica.v1.Command.add_secret:type_name -> assay.replica.v1.Secret
+	23, // 15: assay.replica.v1.Command.rekey:type_name -> assay.replica.v1.Rekey
+	24, // 16: assay.replica.v1.Command.revoke:type_name -> assay.replica.v1.Revoke
+	25, // 17: assay.replica.v1.Command.register:type_name -> assay.replica.v1.Register
+	26, // 18: assay.replica.v1.Command.ban:type_name -> assay.replica.v1.Ban
+	27, // 19: assay.replica.v1.Command.drain:type_name -> assay.replica.v1.Drain
+	28, // 20: assay.replica.v1.Command.set_payout:type_name -> assay.replica.v1.SetPayout
+	13, // 21: assay.replica.v1.Command.pause:type_name -> assay.replica.v1.Pause
+	14, // 22: assay.replica.v1.Command.top_up:type_name -> assay.replica.v1.TopUp
+	33, // 23: assay.replica.v1.Command.add_addresses:type_name -> assay.replica.v1.AddAddresses
+	34, // 24: assay.replica.v1.Command.assign_address:type_name -> assay.replica.v1.AssignAddress
+	35, // 25: assay.replica.v1.Command.deposit:type_name -> assay.replica.v1.Deposit
+	36, // 26: assay.replica.v1.Command.withdraw:type_name -> assay.replica.v1.Withdraw
+	37, // 27: assay.replica.v1.Command.cancel_withdrawal:type_name -> assay.replica.v1.CancelWithdrawal
+	38, // 28: assay.replica.v1.Command.unstake:type_name -> assay.replica.v1.Unstake
+	39, // 29: assay.replica.v1.Command.unbond:type_name -> assay.replica.v1.Unbond
+	40, // 30: assay.replica.v1.Command.add_batch:type_name -> assay.replica.v1.Batch
+	41, // 31: assay.replica.v1.Command.mark_batch:type_name -> assay.replica.v1.MarkBatch
+	42, // 32: assay.replica.v1.Command.pause_payouts:type_name -> assay.replica.v1.PausePayouts
+	29, // 33: assay.replica.v1.Command.set_name:type_name -> assay.replica.v1.SetName
+	43, // 34: assay.replica.v1.Command.restored:type_name -> assay.replica.v1.Restored
+	44, // 35: assay.replica.v1.Command.book_payout:type_name -> assay.replica.v1.BookPayout
+	45, // 36: assay.replica.v1.Command.reconciled:type_name -> assay.replica.v1.Reconciled
+	3,  // 37: assay.replica.v1.Command.raise_version:type_name -> assay.replica.v1.RaiseVersion
+	4,  // 38: assay.replica.v1.Command.tick:type_name -> assay.replica.v1.Tick
+	5,  // 39: assay.replica.v1.Command.set_terms:type_name -> assay.replica.v1.SetTerms
+	6,  // 40: assay.replica.v1.Command.retire:type_name -> assay.replica.v1.Retire
+	46, // 41: assay.replica.v1.Command.assign_deposits:type_name -> assay.replica.v1.AssignDeposits
+	47, // 42: assay.replica.v1.Command.repay:type_name -> assay.replica.v1.Repay
+	48, // 43: assay.replica.v1.Command.replace_batch:type_name -> assay.replica.v1.ReplaceBatch
+	49, // 44: assay.replica.v1.Command.reverse:type_name -> assay.replica.v1.Reverse
+	50, // 45: assay.replica.v1.Command.cover:type_name -> assay.replica.v1.Cover
+	18, // 46: assay.replica.v1.Command.dismiss:type_name -> assay.replica.v1.Dismiss
+	1,  // 47: assay.replica.v1.Command.note_backup:type_name -> assay.replica.v1.NoteBackup
+	2,  // 48: assay.replica.v1.Command.revoke_watch_codes:type_name -> assay.replica.v1.RevokeWatchCodes
+	31, // 49: assay.replica.v1.NoteBackup.time:type_name -> google.protobuf.Timestamp
+	51, // 50: assay.replica.v1.SetTerms.terms:type_name -> assay.v1.Terms
+	32, // 51: assay.replica.v1.Found.admin_token:type_name -> assay.replica.v1.Secret
+	52, // 52: assay.replica.v1.AddDataset.dataset:type_name -> assay.v1.Dataset
+	53, // 53: assay.replica.v1.AddModel.model:type_name -> assay.v1.Model
+	54, // 54: assay.replica.v1.Submit.baseline:type_name -> assay.v1.Baseline
+	55, // 55: assay.replica.v1.Submit.effort:type_name -> assay.replica.v1.Effort
+	56, // 56: assay.replica.v1.Seal.segment:type_name -> assay.replica.v1.Segment
+	57, // 57: assay.replica.v1.Seal.totals:type_name -> assay.replica.v1.Totals
+	58, // 58: assay.replica.v1.Seal.outcome:type_name -> assay.v1.Outcome
+	30, // 59: assay.replica.v1.Seal.unpaid:type_name -> assay.replica.v1.Seal.UnpaidEntry
+	59, // 60: assay.replica.v1.Seal.curve:type_name -> assay.replica.v1.Curve
+	55, // 61: assay.replica.v1.Seal.effort:type_name -> assay.replica.v1.Effort
+	60, // 62: assay.replica.v1.Convict.role:type_name -> assay.v1.Role
+	61, // 63: assay.replica.v1.Convict.evidence:type_name -> assay.v1.Evidence
+	62, // 64: assay.replica.v1.Dismiss.task:type_name -> assay.v1.Task
+	63, // 65: assay.replica.v1.AddAccount.account:type_name -> assay.v1.Account
+	32, // 66: assay.replica.v1.AddAccount.token:type_name -> assay.replica.v1.Secret
+	60, // 67: assay.replica.v1.Register.role:type_name -> assay.v1.Role
+	60, // 68: assay.replica.v1.SetPayout.role:type_name -> assay.v1.Role
+	60, // 69: assay.replica.v1.SetName.role:type_name -> assay.v1.Role
+	64, // 70: assay.replica.v1.Seal.UnpaidEntry.value:type_name -> assay.v1.UnpaidTasks
+	71, // [71:71] is the sub-list for method output_type
+	71, // [71:71] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_assay_replica_v1_commands_proto_init() }
@@ -2818,6 +2962,8 @@ func file_assay_replica_v1_commands_proto_init() {
 		(*Command_Reverse)(nil),
 		(*Command_Cover)(nil),
 		(*Command_Dismiss)(nil),
+		(*Command_NoteBackup)(nil),
+		(*Command_RevokeWatchCodes)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2825,7 +2971,7 @@ func file_assay_replica_v1_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_replica_v1_commands_proto_rawDesc), len(file_assay_replica_v1_commands_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

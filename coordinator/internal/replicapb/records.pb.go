@@ -928,7 +928,9 @@ type Peer struct {
 	// The payout address that the peer gave when it last connected. Version 1 of the cluster did not keep this.
 	AnnouncedAddress *string `protobuf:"bytes,50,opt,name=announced_address,json=announcedAddress,proto3,oneof" json:"announced_address,omitempty"`
 	// Whether the peer is a verifier that joined with a referee's invitation.
-	Referee       bool `protobuf:"varint,60,opt,name=referee,proto3" json:"referee,omitempty"`
+	Referee bool `protobuf:"varint,60,opt,name=referee,proto3" json:"referee,omitempty"`
+	// The watch codes of earlier series than this have been revoked.
+	WatchSeries   uint32 `protobuf:"varint,70,opt,name=watch_series,json=watchSeries,proto3" json:"watch_series,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1108,6 +1110,13 @@ func (x *Peer) GetReferee() bool {
 		return x.Referee
 	}
 	return false
+}
+
+func (x *Peer) GetWatchSeries() uint32 {
+	if x != nil {
+		return x.WatchSeries
+	}
+	return 0
 }
 
 // A Secret is the stored record of a token or an invitation. It holds only the hash of the secret text.
@@ -1352,7 +1361,7 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\x1a<\n" +
 	"\x0eConfirmedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xe8\x05\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\x8b\x06\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x14\n" +
@@ -1382,7 +1391,8 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\x04name\x18\x12 \x01(\tR\x04name\x12=\n" +
 	"\fconvict_time\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\x120\n" +
 	"\x11announced_address\x182 \x01(\tH\x00R\x10announcedAddress\x88\x01\x01\x12\x18\n" +
-	"\areferee\x18< \x01(\bR\arefereeB\x14\n" +
+	"\areferee\x18< \x01(\bR\areferee\x12!\n" +
+	"\fwatch_series\x18F \x01(\rR\vwatchSeriesB\x14\n" +
 	"\x12_announced_address\"\x85\x01\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12'\n" +

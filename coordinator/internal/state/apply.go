@@ -103,6 +103,10 @@ func (tx *Tx) apply(c *replicapb.Command) (subject string) {
 		tx.applyDrain(kind.Drain)
 	case *replicapb.Command_SetPayout:
 		tx.applySetPayout(kind.SetPayout)
+	case *replicapb.Command_RevokeWatchCodes:
+		tx.applyRevokeWatchCodes(kind.RevokeWatchCodes)
+	case *replicapb.Command_NoteBackup:
+		tx.applyNoteBackup(kind.NoteBackup)
 	case *replicapb.Command_SetName:
 		set := kind.SetName
 		tx.updatePeer(set.GetPeer(), set.GetRole(), func(p *replicapb.Peer) { p.Name = set.GetName() })

@@ -114,3 +114,11 @@ func (tx *Tx) applySetPayout(c *replicapb.SetPayout) {
 		p.PayoutAddress = c.GetAddress()
 	})
 }
+
+func (tx *Tx) applyRevokeWatchCodes(c *replicapb.RevokeWatchCodes) {
+	tx.updatePeer(c.GetPeer(), assayv1.Role_ROLE_UNSPECIFIED, func(p *replicapb.Peer) {
+		if p.GetWatchSeries() == c.GetSeries() {
+			p.WatchSeries++
+		}
+	})
+}

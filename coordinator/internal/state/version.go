@@ -17,7 +17,8 @@ import (
 // Version 4 adds referees, confirmed tasks and dismissals.
 // It also counts each job's recomputed tasks, and pays at least a piconero for each task of a new job.
 // It has extensions too, whose first checkpoint an older coordinator would delete.
-const Version = 4
+// Version 5 records the time of the last backup, and revokes watch codes.
+const Version = 5
 
 const versionKey = "version"
 

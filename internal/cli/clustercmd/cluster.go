@@ -104,20 +104,24 @@ func (a *commands) clusterStatus(ctx context.Context, cluster *client.Cluster, _
 		}
 	}
 	result := map[string]any{
-		"cluster_id":     s.GetClusterId(),
-		"leader":         s.GetLeader(),
-		"coordinators":   coordinators,
-		"bucket_trouble": s.GetBucketTrouble(),
-		"workers":        app.OrEmpty(peers["worker"]),
-		"verifiers":      app.OrEmpty(peers["verifier"]),
-		"relays":         app.OrEmpty(peers["relay"]),
-		"play_money":     s.GetTreasury().GetPlayMoney(),
-		"treasury":       moneycmd.NewTreasuryJSON(s.GetTreasury()),
+		"cluster_id":       s.GetClusterId(),
+		"leader":           s.GetLeader(),
+		"coordinators":     coordinators,
+		"bucket_trouble":   s.GetBucketTrouble(),
+		"last_backup_time": app.TimeText(s.GetLastBackupTime()),
+		"workers":          app.OrEmpty(peers["worker"]),
+		"verifiers":        app.OrEmpty(peers["verifier"]),
+		"relays":           app.OrEmpty(peers["relay"]),
+		"play_money":       s.GetTreasury().GetPlayMoney(),
+		"treasury":         moneycmd.NewTreasuryJSON(s.GetTreasury()),
 	}
 	return a.Report(result, func(t *app.Table) {
 		t.Row("COORDINATOR\tADDRESS\tSTATE")
 		for _, c := range coordinators {
 			t.Row("%s\t%s\t%s", c.ID, c.Addr, c.state(s.GetLeader()))
+		}
+		if last := s.GetLastBackupTime(); last != nil {
+			t.Row("\nThe last backup is of %s.", app.TimeText(last))
 		}
 		if trouble := s.GetBucketTrouble(); trouble != "" {
 			t.Row("\nStorage: %s.", trouble)

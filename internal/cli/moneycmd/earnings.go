@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -54,22 +53,25 @@ func (e *earningJSON) add(o earningJSON) {
 	e.Convicted += o.Convicted
 }
 
-// newEarningsJSON converts a peer's earnings, which are listed newest first, for printing. The cluster records only the
-// total that it has paid, so that total is set against the oldest earnings first.
-func newEarningsJSON(list []*assayv1.Earning, paid uint64) []earningJSON {
-	rows := make([]earningJSON, len(list))
-	for i, e := range slices.Backward(list) {
-		own, unpaid := e.GetVested()+e.GetCompensation()+e.GetReturned(), e.GetUnpaid()
-		part := min(own, paid)
-		paid -= part
+// newEarningsJSON converts a peer's earnings, which are listed newest first, for printing. The balances say how much of
+// each job's money has not been paid out, and that is the money of the job's newest days.
+func newEarningsJSON(list []*assayv1.Earning, balances *assayv1.GetEarningsResponse) []earningJSON {
+	rows, used := make([]earningJSON, len(list)), map[string]uint64{}
+	for i, e := range list {
+		own, unpaid, job := e.GetVested()+e.GetCompensation()+e.GetReturned(), e.GetUnpaid(), e.GetJobId()
+		vested := own
+		if balances.GetPaid()+balances.GetFees() > 0 {
+			vested = min(own, balances.GetVestedByJob()[job]-used[job])
+		}
+		used[job] += vested
 		rows[i] = earningJSON{
 			Day:          e.GetDay(),
 			JobID:        e.GetJobId(),
 			JobName:      e.GetJobName(),
 			Tasks:        e.GetTasks(),
 			Pending:      app.Piconero(e.GetPending()),
-			Vested:       app.Piconero(own - part),
-			Paid:         app.Piconero(part),
+			Vested:       app.Piconero(vested),
+			Paid:         app.Piconero(own - vested),
 			Compensation: app.Piconero(e.GetCompensation()),
 			Returned:     app.Piconero(e.GetReturned()),
 			Rewound:      app.Piconero(e.GetRewound()),
@@ -115,10 +117,6 @@ func getEarnings(ctx context.Context, cluster *client.Cluster, page string) (*as
 
 // showEarnings runs assay earnings.
 func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ []string) error {
-	e, err := getEarnings(ctx, cluster, "")
-	if err != nil {
-		return err
-	}
 	list, err := app.AllPages(func(token string) ([]*assayv1.Earning, string, error) {
 		page, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient,
 			assayv1.EarningsServiceClient.ListEarnings, &assayv1.ListEarningsRequest{PageToken: token})
@@ -127,7 +125,13 @@ func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ 
 	if err != nil {
 		return err
 	}
-	money, rows := NewTreasuryJSON(e.GetTreasury()), newEarningsJSON(list, e.GetPaid()+e.GetFees())
+	// The balances are read last, so that money which vests in between is not taken for paid.
+	e, err := client.Call(ctx, cluster, assayv1.NewEarningsServiceClient, assayv1.EarningsServiceClient.GetEarnings,
+		&assayv1.GetEarningsRequest{ByJob: true})
+	if err != nil {
+		return err
+	}
+	money, rows := NewTreasuryJSON(e.GetTreasury()), newEarningsJSON(list, e)
 	byJob := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{JobID: r.JobID, JobName: r.JobName} })
 	byDay := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{Day: r.Day} })
 	s := sheet{columns: "day,job_id,job_name,tasks,currency,pending,vested,paid,compensation,returned,rewound," +
@@ -140,6 +144,7 @@ func (a *commands) showEarnings(ctx context.Context, cluster *client.Cluster, _ 
 		"id": e.GetPeerId(), "play_money": money.PlayMoney, "treasury": money, "payout_address": e.GetPayoutAddress(),
 		"why_unpaid": e.GetWhyUnpaid(), "referee": e.GetReferee(), "probation_tasks": e.GetProbationTasks(),
 		"pending": app.Piconero(e.GetPending()), "vested": app.Piconero(e.GetVested()),
+		"earned": app.Piconero(e.GetEarned()), "returned": app.Piconero(e.GetReturned()),
 		"paid": app.Piconero(e.GetPaid()), "fees": app.Piconero(e.GetFees()),
 		"forfeited": app.Piconero(e.GetForfeited()), "stake": app.Piconero(e.GetStake()),
 		"unbonding": app.Piconero(e.GetUnbonding()), "unbond_time": app.TimeText(e.GetUnbondTime()),
@@ -165,6 +170,10 @@ func describeBalances(t *app.Table, e *assayv1.GetEarningsResponse) {
 		t.Row("probation\t%s", protocol.ProbationText(e.GetProbationTasks()))
 	}
 	t.Row("pending\t%s %s, which vests behind its job's heal window", app.Piconero(e.GetPending()), unit)
+	t.Row("earned\t%s %s in all, with any compensation", app.Piconero(e.GetEarned()), unit)
+	if e.GetReturned() > 0 {
+		t.Row("returned\t%s %s of your own stake or bond", app.Piconero(e.GetReturned()), unit)
+	}
 	vested := fmt.Sprintf("%s %s; %s", app.Piconero(e.GetVested()), unit, e.GetWhyUnpaid())
 	t.Row("vested\t%s", strings.TrimSuffix(vested, "; "))
 	if e.GetForfeited() > 0 {

@@ -28,14 +28,14 @@ func TestTextStaysTextInCSV(t *testing.T) {
 	}
 }
 
-func TestPayoutsCountAgainstTheOldestEarnings(t *testing.T) {
+func TestPayoutsCountAgainstTheEarningsThatVestedFirst(t *testing.T) {
 	rows := newEarningsJSON([]*assayv1.Earning{
 		{Day: "2", JobId: "b", Pending: 1, Vested: 4}, {Day: "2", JobId: "a", Vested: 5, Compensation: 1},
 		{Day: "1", JobId: "a", Vested: 10},
-	}, 12)
+	}, &assayv1.GetEarningsResponse{Paid: 11, Fees: 1, VestedByJob: map[string]uint64{"a": 8}})
 	byJob := sumBy(rows, func(r earningJSON) earningJSON { return earningJSON{JobID: r.JobID} })
-	if len(byJob) != 2 || byJob[0] != (earningJSON{JobID: "b", Pending: 1, Vested: 4}) ||
-		byJob[1] != (earningJSON{JobID: "a", Vested: 4, Paid: 12, Compensation: 1}) {
+	if len(byJob) != 2 || byJob[0] != (earningJSON{JobID: "b", Pending: 1, Paid: 4}) ||
+		byJob[1] != (earningJSON{JobID: "a", Vested: 8, Paid: 8, Compensation: 1}) || rows[1].Paid > 0 {
 		t.Errorf("%+v", byJob)
 	}
 }

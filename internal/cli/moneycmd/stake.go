@@ -16,6 +16,13 @@ import (
 // payeeCommand returns a command that calls the cluster with the key in a worker's or verifier's --data-dir. That
 // worker or verifier may be running at the same time.
 func (a *commands) payeeCommand(use, short string, run app.ClientFunc) *cobra.Command {
+	return a.keyCommand(use, short, func(ctx context.Context, link *peer.Link, args []string) error {
+		return run(ctx, link.Cluster, args)
+	})
+}
+
+// keyCommand is like payeeCommand, for a command that also signs with the key.
+func (a *commands) keyCommand(use, short string, run func(context.Context, *peer.Link, []string) error) *cobra.Command {
 	var dir string
 	cmd := a.Command(use, short, func(ctx context.Context, args []string) (err error) {
 		if dir == "" {
@@ -31,20 +38,21 @@ func (a *commands) payeeCommand(use, short string, run app.ClientFunc) *cobra.Co
 			return err
 		}
 		defer link.Close()
-		return run(ctx, link.Cluster, args)
+		return run(ctx, link, args)
 	})
 	cmd.Flags().StringVar(&dir, "data-dir", "",
 		"the `directory` with the worker's or verifier's key (default ~/.assay/worker)")
 	return cmd
 }
 
-// StakeCommands returns the commands stake, unstake and payout, which stand under assay worker.
+// StakeCommands returns the commands stake, unstake, payout and watch, which stand under assay worker.
 func StakeCommands(shared *app.App) []*cobra.Command {
 	a := &commands{App: shared}
 	return []*cobra.Command{
 		a.payeeCommand("stake", "Show your stake, and where to deposit more", a.showStake),
 		a.unstakeCommand(),
 		a.payeeCommand("payout ADDRESS", "Change the address for your earnings", a.setPayoutAddress),
+		a.watchCommand(),
 	}
 }
 

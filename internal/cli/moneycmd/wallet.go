@@ -117,14 +117,15 @@ func (w *wallet) history(ctx context.Context, cluster *client.Cluster, _ []strin
 	if err != nil {
 		return err
 	}
-	s := sheet{columns: "time,kind,credit,debit,currency,job_id,job_name,txid"}
+	s := sheet{columns: "time,kind,credit,debit,currency,job_id,job_name,txid,address,fee"}
 	list := app.Mapped(entries, func(e *assayv1.Entry) map[string]any {
 		credit, debit := app.Piconero(e.GetCredit()), app.Piconero(e.GetDebit())
+		address, fee := e.GetPayout().GetAddress(), app.Piconero(e.GetPayout().GetFee())
 		s.add(app.TimeText(e.GetTime()), e.GetKind(), credit, debit, app.Currency(play), e.GetJobId(), e.GetJobName(),
-			e.GetTxid())
+			e.GetTxid(), address, fee)
 		return map[string]any{
 			"time": app.TimeText(e.GetTime()), "kind": e.GetKind(), "credit": credit, "debit": debit,
-			"job_id": e.GetJobId(), "job_name": e.GetJobName(), "txid": e.GetTxid(),
+			"job_id": e.GetJobId(), "job_name": e.GetJobName(), "txid": e.GetTxid(), "address": address, "fee": fee,
 		}
 	})
 	return w.reportSheet(map[string]any{"entries": list, "play_money": play}, s, s.write)

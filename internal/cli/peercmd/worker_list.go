@@ -46,6 +46,8 @@ type PeerJSON struct {
 	Name           string        `json:"name"`
 	Referee        bool          `json:"referee"`
 	ProbationTasks uint32        `json:"probation_tasks"`
+	Convicted      bool          `json:"convicted"`
+	BanReason      string        `json:"ban_reason"`
 }
 
 // title returns the word by which people know a peer's role.
@@ -98,6 +100,8 @@ func NewPeerJSON(p *assayv1.Peer) PeerJSON {
 		Name:           p.GetName(),
 		Referee:        p.GetReferee(),
 		ProbationTasks: p.GetProbationTasks(),
+		Convicted:      p.GetConvicted(),
+		BanReason:      p.GetBanReason(),
 	}
 }
 
@@ -160,6 +164,12 @@ func (a *commands) showPeer(ctx context.Context, cluster *client.Cluster, args [
 	}{PeerJSON: p, Evidence: e, PlayMoney: play}, func(t *app.Table) {
 		t.Row("%s\t%s", p.title(), strings.TrimSpace(p.ID+" "+p.Name))
 		t.Row("status\t%s", p.Status)
+		if p.BanReason != "" {
+			t.Row("banned for\t%s", p.BanReason)
+		}
+		if p.Convictions > 0 && !p.Convicted {
+			t.Row("pardoned\tfor its conviction at %s", app.TimeText(found.GetConvictTime()))
+		}
 		if p.ProbationTasks > 0 && !p.Banned {
 			t.Row("probation\t%s", protocol.ProbationText(p.ProbationTasks))
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/pretrained"
 	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -110,6 +111,6 @@ func (s *session) release(l *baseLoad) {
 // limitHeap gives the heap whatever the mapped bases leave of the memory that the peer's owner allows.
 func (p *peer) limitHeap() {
 	if c := p.config; c.MemoryMiB > 0 && c.LimitHeap != nil {
-		c.LimitHeap(max(int64(c.MemoryMiB)<<20-p.bases.BytesInUse(), processMiB<<20))
+		c.LimitHeap(max(int64(c.MemoryMiB)<<20-p.bases.BytesInUse(), protocol.ProcessMiB<<20))
 	}
 }

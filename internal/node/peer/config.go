@@ -14,13 +14,12 @@ import (
 	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity/pow"
+	"github.com/assay/assay/internal/wire/protocol"
 )
 
 const (
 	defaultCacheMiB     = 8 << 10
 	defaultBaseCacheMiB = 32 << 10
-	// processMiB is the memory that a peer's process needs for itself, before it takes any job.
-	processMiB = 48
 )
 
 // Config holds the settings of a worker, a verifier or a relay. A relay computes no task and has no page, so it ignores
@@ -80,8 +79,9 @@ func (c *Config) resolve() error {
 	switch {
 	case c.Threads < 1:
 		return fmt.Errorf("%d is no number of threads", c.Threads)
-	case c.MemoryMiB != 0 && (c.MemoryMiB <= processMiB || c.MemoryMiB > math.MaxInt32):
-		return fmt.Errorf("a memory of %d MiB is out of range; the process itself takes %d", c.MemoryMiB, processMiB)
+	case c.MemoryMiB != 0 && (c.MemoryMiB <= protocol.ProcessMiB || c.MemoryMiB > math.MaxInt32):
+		return fmt.Errorf("a memory of %d MiB is out of range; the process itself takes %d",
+			c.MemoryMiB, protocol.ProcessMiB)
 	case c.CacheMiB < 0 || c.CacheMiB > math.MaxInt32:
 		return fmt.Errorf("a cache of %d MiB is out of range", c.CacheMiB)
 	case c.BaseCacheMiB < 0 || c.BaseCacheMiB > math.MaxInt32:

@@ -17,6 +17,7 @@ import (
 
 	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/node/web"
+	"github.com/assay/assay/internal/sys/wait"
 )
 
 // defaultPagePort is the first port that a peer tries for its owner's page.
@@ -83,15 +84,31 @@ func (p *peer) servePage() (stop func(), err error) {
 	web.Health(mux, p.status.whyNotReady)
 	web.Calls(mux, readsEarnings, func(r *http.Request) (context.Context, grpc.ClientConnInterface, error) {
 		state := p.status.connection()
-		if !state.connected() {
+		if state.stopped { // A banned key may still read its money.
+			route, err := p.Cluster.FindLeader(r.Context())
+			return r.Context(), route.Conn, err
+		} else if !state.connected() {
 			return nil, nil, status.Error(codes.Unavailable, state.detail)
 		}
 		return r.Context(), state.route.Conn, nil
 	})
 	mux.Handle("GET /api/status", web.Route(func(_ http.ResponseWriter, r *http.Request) (any, error) {
+		p.status.watched.Store(time.Now().UnixMilli())
 		return p.pageStatus(r.Context(), started), nil
 	}))
 	return p.serveHTTP(listener, "serving its page", web.Guard{}.Wrap(mux)), nil
+}
+
+// showStop makes the peer's page say why the peer stops for good. If the page is open, showStop waits until the page
+// has had time to fetch that, since the page's server ends with the peer.
+func (p *peer) showStop(ctx context.Context, cause error) {
+	const pageTime = 3 * time.Second // The page asks once a second.
+	p.status.mu.Lock()
+	p.status.state = connectionState{activity: notConnected, detail: cause.Error(), stopped: true}
+	p.status.mu.Unlock()
+	if time.Since(time.UnixMilli(p.status.watched.Load())) < pageTime {
+		_ = wait.For(ctx, pageTime) // An owner who interrupts the peer need not wait.
+	}
 }
 
 // readsEarnings reports whether a method is one of the two that a peer's page may call on the leader.
@@ -110,6 +127,7 @@ func (p *peer) pageStatus(ctx context.Context, started time.Time) map[string]any
 		"hardware":     p.hardware,
 		"gpus":         append([]gpu.Reading{}, p.devices.Read()...),
 		"connected":    state.connected(),
+		"stopped":      state.stopped,
 		"leader":       state.route.Leader,
 		"activity":     state.activity.String(),
 		"detail":       state.detail,

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/sys/disk"
@@ -153,6 +154,11 @@ func (l *Link) saveAddrs(addrs []string) {
 
 // ID returns the peer's id, which is derived from its public key.
 func (l *Link) ID() string { return l.key.Public().ID() }
+
+// NewWatchCode returns the text of a read-only credential for the peer in a cluster.
+func (l *Link) NewWatchCode(cluster string, series uint32, expires time.Time) string {
+	return l.key.NewWatchCode(cluster, series, expires)
+}
 
 // Certificate returns a self-signed TLS certificate that holds the peer's key.
 func (l *Link) Certificate() (*tls.Certificate, error) { return l.key.Certificate() }

@@ -125,6 +125,9 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) erro
 	go func() { ended <- p.StayConnected(ctx, role, p.runSession) }()
 	select {
 	case err = <-ended:
+		if err != nil {
+			p.showStop(ctx, err)
+		}
 	case <-ctx.Done():
 		// A kernel cannot be interrupted. Once its task has been handed back, Run returns without waiting for it.
 		select {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay/assay/internal/node/gpu"
 	"github.com/assay/assay/internal/wire/client"
+	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -172,7 +173,7 @@ func (s *session) handle(ctx context.Context, m *assayv1.WorkResponse) (step, er
 // heartbeats.
 func (s *session) hello(ctx context.Context, challenge *assayv1.WorkResponse_Challenge) error {
 	s.enforceGPULimits(ctx)
-	jobBytes := uint64(max(s.config.MemoryMiB-processMiB, 0)) << 20
+	jobBytes := uint64(max(s.config.MemoryMiB-protocol.ProcessMiB, 0)) << 20
 	err := s.stream.Hello(challenge, &assayv1.WorkRequest_Hello{
 		Role:          s.role,
 		Hardware:      s.hardware,

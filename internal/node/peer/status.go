@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/assay/assay/internal/wire/client"
@@ -17,6 +18,7 @@ type connectionState struct {
 	route    client.Route // the zero Route unless the leader has admitted the peer
 	activity assayv1.PeerActivity
 	detail   string // the activity in words, or why the peer is not connected
+	stopped  bool   // whether the peer has given up for good
 }
 
 func (c connectionState) connected() bool { return c.route.Conn != nil }
@@ -57,6 +59,8 @@ type statusTracker struct {
 	state    connectionState
 	tasks    taskStats
 	standing standing
+	// watched is when the peer's page last asked for its status, in Unix milliseconds.
+	watched atomic.Int64
 }
 
 // setState records the peer's connection state, and logs the state if its words have changed.

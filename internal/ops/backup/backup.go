@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/engine/blob"
@@ -102,6 +103,9 @@ func Save(ctx context.Context, cluster *client.Cluster, dir string, progress Pro
 	if err != nil {
 		return nil, 0, err
 	}
+	// The backup is good even if the cluster cannot record it, as in an upgrade. Its status then shows an older one.
+	_, _ = client.Call(ctx, cluster, assayv1.NewOperatorServiceClient, assayv1.OperatorServiceClient.NoteBackup,
+		&assayv1.NoteBackupRequest{Age: durationpb.New(max(time.Since(b.Time), 0))})
 	size, err = b.prune()
 	return b, size, err
 }

@@ -24,3 +24,6 @@ const (
 	// NoticeInterval is how often the leader sends each peer a notice, which shows that the leader is alive.
 	NoticeInterval = time.Second
 )
+
+// ProcessMiB is the memory that a peer's process needs for itself. A peer offers jobs the rest of its --memory.
+const ProcessMiB = 48

@@ -171,6 +171,10 @@ type GetClusterResponse struct {
 	Treasury *Treasury `protobuf:"bytes,5,opt,name=treasury,proto3" json:"treasury,omitempty"`
 	// Why the cluster only reads from its S3 bucket and does not write to it, or empty if there is no such trouble.
 	BucketTrouble string `protobuf:"bytes,10,opt,name=bucket_trouble,json=bucketTrouble,proto3" json:"bucket_trouble,omitempty"`
+	// The moment that the newest complete backup holds, or unset if none has been reported. Only an admin is shown it.
+	LastBackupTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=last_backup_time,json=lastBackupTime,proto3" json:"last_backup_time,omitempty"`
+	// The unfinished jobs that have tasks for a referee, the longest queue first. Only an admin is shown them.
+	RefereeQueues []*RefereeQueue `protobuf:"bytes,31,rep,name=referee_queues,json=refereeQueues,proto3" json:"referee_queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -247,6 +251,81 @@ func (x *GetClusterResponse) GetBucketTrouble() string {
 	return ""
 }
 
+func (x *GetClusterResponse) GetLastBackupTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastBackupTime
+	}
+	return nil
+}
+
+func (x *GetClusterResponse) GetRefereeQueues() []*RefereeQueue {
+	if x != nil {
+		return x.RefereeQueues
+	}
+	return nil
+}
+
+// A RefereeQueue counts one job's tasks that wait for a referee, or are with a child process of the leader.
+type RefereeQueue struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	JobId         string                 `protobuf:"bytes,1,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	JobName       string                 `protobuf:"bytes,2,opt,name=job_name,json=jobName,proto3" json:"job_name,omitempty"`
+	Tasks         uint32                 `protobuf:"varint,3,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefereeQueue) Reset() {
+	*x = RefereeQueue{}
+	mi := &file_assay_v1_cluster_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefereeQueue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefereeQueue) ProtoMessage() {}
+
+func (x *RefereeQueue) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_cluster_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefereeQueue.ProtoReflect.Descriptor instead.
+func (*RefereeQueue) Descriptor() ([]byte, []int) {
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RefereeQueue) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *RefereeQueue) GetJobName() string {
+	if x != nil {
+		return x.JobName
+	}
+	return ""
+}
+
+func (x *RefereeQueue) GetTasks() uint32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
 // A Coordinator is one member of the Raft group that runs the cluster.
 type Coordinator struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -269,7 +348,7 @@ type Coordinator struct {
 
 func (x *Coordinator) Reset() {
 	*x = Coordinator{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[4]
+	mi := &file_assay_v1_cluster_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +360,7 @@ func (x *Coordinator) String() string {
 func (*Coordinator) ProtoMessage() {}
 
 func (x *Coordinator) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[4]
+	mi := &file_assay_v1_cluster_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +373,7 @@ func (x *Coordinator) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Coordinator.ProtoReflect.Descriptor instead.
 func (*Coordinator) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{4}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Coordinator) GetId() string {
@@ -365,7 +444,7 @@ type Peer struct {
 	Verified uint64 `protobuf:"varint,9,opt,name=verified,proto3" json:"verified,omitempty"`
 	// The peer's pay that has not vested, in piconero.
 	Pending uint64 `protobuf:"varint,10,opt,name=pending,proto3" json:"pending,omitempty"`
-	// The peer's pay that has vested, paid out or not, in piconero.
+	// The peer's pay and compensation that has vested, paid out or not, in piconero. Returned stake is no part of it.
 	Earned uint64 `protobuf:"varint,11,opt,name=earned,proto3" json:"earned,omitempty"`
 	// The piconero that convictions have taken from the peer, less what has gone to compensate others.
 	Forfeited   uint64 `protobuf:"varint,12,opt,name=forfeited,proto3" json:"forfeited,omitempty"`
@@ -395,13 +474,17 @@ type Peer struct {
 	Referee bool `protobuf:"varint,30,opt,name=referee,proto3" json:"referee,omitempty"`
 	// How many more of the peer's tasks must pass an audit before its probation ends, or 0 if it is not on probation.
 	ProbationTasks uint32 `protobuf:"varint,31,opt,name=probation_tasks,json=probationTasks,proto3" json:"probation_tasks,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Whether the peer's latest conviction stands. A peer that has convictions, and is not convicted, has been pardoned.
+	Convicted bool `protobuf:"varint,40,opt,name=convicted,proto3" json:"convicted,omitempty"`
+	// The reason that an admin gave for banning the peer, or empty. Only an admin and the peer's owner are shown it.
+	BanReason     string `protobuf:"bytes,41,opt,name=ban_reason,json=banReason,proto3" json:"ban_reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[5]
+	mi := &file_assay_v1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -413,7 +496,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[5]
+	mi := &file_assay_v1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -426,7 +509,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Peer) GetId() string {
@@ -611,6 +694,20 @@ func (x *Peer) GetProbationTasks() uint32 {
 	return 0
 }
 
+func (x *Peer) GetConvicted() bool {
+	if x != nil {
+		return x.Convicted
+	}
+	return false
+}
+
+func (x *Peer) GetBanReason() string {
+	if x != nil {
+		return x.BanReason
+	}
+	return ""
+}
+
 type GetEvidenceRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	PeerId        string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
@@ -620,7 +717,7 @@ type GetEvidenceRequest struct {
 
 func (x *GetEvidenceRequest) Reset() {
 	*x = GetEvidenceRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[6]
+	mi := &file_assay_v1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +729,7 @@ func (x *GetEvidenceRequest) String() string {
 func (*GetEvidenceRequest) ProtoMessage() {}
 
 func (x *GetEvidenceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[6]
+	mi := &file_assay_v1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +742,7 @@ func (x *GetEvidenceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEvidenceRequest.ProtoReflect.Descriptor instead.
 func (*GetEvidenceRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetEvidenceRequest) GetPeerId() string {
@@ -664,7 +761,7 @@ type GetEvidenceResponse struct {
 
 func (x *GetEvidenceResponse) Reset() {
 	*x = GetEvidenceResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[7]
+	mi := &file_assay_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +773,7 @@ func (x *GetEvidenceResponse) String() string {
 func (*GetEvidenceResponse) ProtoMessage() {}
 
 func (x *GetEvidenceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[7]
+	mi := &file_assay_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +786,7 @@ func (x *GetEvidenceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEvidenceResponse.ProtoReflect.Descriptor instead.
 func (*GetEvidenceResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetEvidenceResponse) GetEvidence() *Evidence {
@@ -708,7 +805,7 @@ type GetPeerEarningsRequest struct {
 
 func (x *GetPeerEarningsRequest) Reset() {
 	*x = GetPeerEarningsRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	mi := &file_assay_v1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +817,7 @@ func (x *GetPeerEarningsRequest) String() string {
 func (*GetPeerEarningsRequest) ProtoMessage() {}
 
 func (x *GetPeerEarningsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[8]
+	mi := &file_assay_v1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +830,7 @@ func (x *GetPeerEarningsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPeerEarningsRequest.ProtoReflect.Descriptor instead.
 func (*GetPeerEarningsRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetPeerEarningsRequest) GetPeerId() string {
@@ -748,14 +845,16 @@ type GetPeerEarningsResponse struct {
 	// The peer's latest 1,000 earnings, one for each day and job, the newest day first.
 	Earnings []*Earning `protobuf:"bytes,1,rep,name=earnings,proto3" json:"earnings,omitempty"`
 	// Why the peer's vested pay has not been paid out, or empty if nothing holds it up.
-	WhyUnpaid     string `protobuf:"bytes,2,opt,name=why_unpaid,json=whyUnpaid,proto3" json:"why_unpaid,omitempty"`
+	WhyUnpaid string `protobuf:"bytes,2,opt,name=why_unpaid,json=whyUnpaid,proto3" json:"why_unpaid,omitempty"`
+	// The peer's money, as GetEarnings gives it, without the treasury and the payouts.
+	Balances      *GetEarningsResponse `protobuf:"bytes,3,opt,name=balances,proto3" json:"balances,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetPeerEarningsResponse) Reset() {
 	*x = GetPeerEarningsResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	mi := &file_assay_v1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +866,7 @@ func (x *GetPeerEarningsResponse) String() string {
 func (*GetPeerEarningsResponse) ProtoMessage() {}
 
 func (x *GetPeerEarningsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[9]
+	mi := &file_assay_v1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +879,7 @@ func (x *GetPeerEarningsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPeerEarningsResponse.ProtoReflect.Descriptor instead.
 func (*GetPeerEarningsResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetPeerEarningsResponse) GetEarnings() []*Earning {
@@ -797,6 +896,13 @@ func (x *GetPeerEarningsResponse) GetWhyUnpaid() string {
 	return ""
 }
 
+func (x *GetPeerEarningsResponse) GetBalances() *GetEarningsResponse {
+	if x != nil {
+		return x.Balances
+	}
+	return nil
+}
+
 type PardonPeerRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	PeerId string                 `protobuf:"bytes,1,opt,name=peer_id,json=peerId,proto3" json:"peer_id,omitempty"`
@@ -808,7 +914,7 @@ type PardonPeerRequest struct {
 
 func (x *PardonPeerRequest) Reset() {
 	*x = PardonPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[10]
+	mi := &file_assay_v1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +926,7 @@ func (x *PardonPeerRequest) String() string {
 func (*PardonPeerRequest) ProtoMessage() {}
 
 func (x *PardonPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[10]
+	mi := &file_assay_v1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +939,7 @@ func (x *PardonPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PardonPeerRequest.ProtoReflect.Descriptor instead.
 func (*PardonPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PardonPeerRequest) GetPeerId() string {
@@ -860,7 +966,7 @@ type PardonPeerResponse struct {
 
 func (x *PardonPeerResponse) Reset() {
 	*x = PardonPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[11]
+	mi := &file_assay_v1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +978,7 @@ func (x *PardonPeerResponse) String() string {
 func (*PardonPeerResponse) ProtoMessage() {}
 
 func (x *PardonPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[11]
+	mi := &file_assay_v1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +991,7 @@ func (x *PardonPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PardonPeerResponse.ProtoReflect.Descriptor instead.
 func (*PardonPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PardonPeerResponse) GetReturned() uint64 {
@@ -908,7 +1014,7 @@ type BanPeerRequest struct {
 
 func (x *BanPeerRequest) Reset() {
 	*x = BanPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[12]
+	mi := &file_assay_v1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -920,7 +1026,7 @@ func (x *BanPeerRequest) String() string {
 func (*BanPeerRequest) ProtoMessage() {}
 
 func (x *BanPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[12]
+	mi := &file_assay_v1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -933,7 +1039,7 @@ func (x *BanPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BanPeerRequest.ProtoReflect.Descriptor instead.
 func (*BanPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BanPeerRequest) GetPeerId() string {
@@ -965,7 +1071,7 @@ type BanPeerResponse struct {
 
 func (x *BanPeerResponse) Reset() {
 	*x = BanPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[13]
+	mi := &file_assay_v1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1083,7 @@ func (x *BanPeerResponse) String() string {
 func (*BanPeerResponse) ProtoMessage() {}
 
 func (x *BanPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[13]
+	mi := &file_assay_v1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1096,7 @@ func (x *BanPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BanPeerResponse.ProtoReflect.Descriptor instead.
 func (*BanPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 type UnbanPeerRequest struct {
@@ -1004,7 +1110,7 @@ type UnbanPeerRequest struct {
 
 func (x *UnbanPeerRequest) Reset() {
 	*x = UnbanPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[14]
+	mi := &file_assay_v1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1122,7 @@ func (x *UnbanPeerRequest) String() string {
 func (*UnbanPeerRequest) ProtoMessage() {}
 
 func (x *UnbanPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[14]
+	mi := &file_assay_v1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1135,7 @@ func (x *UnbanPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbanPeerRequest.ProtoReflect.Descriptor instead.
 func (*UnbanPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UnbanPeerRequest) GetPeerId() string {
@@ -1054,7 +1160,7 @@ type UnbanPeerResponse struct {
 
 func (x *UnbanPeerResponse) Reset() {
 	*x = UnbanPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[15]
+	mi := &file_assay_v1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1172,7 @@ func (x *UnbanPeerResponse) String() string {
 func (*UnbanPeerResponse) ProtoMessage() {}
 
 func (x *UnbanPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[15]
+	mi := &file_assay_v1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1185,7 @@ func (x *UnbanPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnbanPeerResponse.ProtoReflect.Descriptor instead.
 func (*UnbanPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 type DrainPeerRequest struct {
@@ -1095,7 +1201,7 @@ type DrainPeerRequest struct {
 
 func (x *DrainPeerRequest) Reset() {
 	*x = DrainPeerRequest{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[16]
+	mi := &file_assay_v1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1213,7 @@ func (x *DrainPeerRequest) String() string {
 func (*DrainPeerRequest) ProtoMessage() {}
 
 func (x *DrainPeerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[16]
+	mi := &file_assay_v1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1226,7 @@ func (x *DrainPeerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainPeerRequest.ProtoReflect.Descriptor instead.
 func (*DrainPeerRequest) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DrainPeerRequest) GetPeerId() string {
@@ -1152,7 +1258,7 @@ type DrainPeerResponse struct {
 
 func (x *DrainPeerResponse) Reset() {
 	*x = DrainPeerResponse{}
-	mi := &file_assay_v1_cluster_proto_msgTypes[17]
+	mi := &file_assay_v1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1270,7 @@ func (x *DrainPeerResponse) String() string {
 func (*DrainPeerResponse) ProtoMessage() {}
 
 func (x *DrainPeerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_cluster_proto_msgTypes[17]
+	mi := &file_assay_v1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1283,7 @@ func (x *DrainPeerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainPeerResponse.ProtoReflect.Descriptor instead.
 func (*DrainPeerResponse) Descriptor() ([]byte, []int) {
-	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 var File_assay_v1_cluster_proto protoreflect.FileDescriptor
@@ -1191,7 +1297,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\fcoordinators\x18\x02 \x03(\tR\fcoordinators\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x03 \x01(\tR\tclusterId\"\x13\n" +
-	"\x11GetClusterRequest\"\x83\x02\n" +
+	"\x11GetClusterRequest\"\x88\x03\n" +
 	"\x12GetClusterResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x16\n" +
@@ -1200,7 +1306,13 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x05peers\x18\x04 \x03(\v2\x0e.assay.v1.PeerR\x05peers\x12.\n" +
 	"\btreasury\x18\x05 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12%\n" +
 	"\x0ebucket_trouble\x18\n" +
-	" \x01(\tR\rbucketTrouble\"\xf7\x01\n" +
+	" \x01(\tR\rbucketTrouble\x12D\n" +
+	"\x10last_backup_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\x0elastBackupTime\x12=\n" +
+	"\x0ereferee_queues\x18\x1f \x03(\v2\x16.assay.v1.RefereeQueueR\rrefereeQueues\"V\n" +
+	"\fRefereeQueue\x12\x15\n" +
+	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x19\n" +
+	"\bjob_name\x18\x02 \x01(\tR\ajobName\x12\x14\n" +
+	"\x05tasks\x18\x03 \x01(\rR\x05tasks\"\xf7\x01\n" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
@@ -1210,7 +1322,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\x128\n" +
 	"\n" +
-	"write_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\twriteTime\"\xa1\x06\n" +
+	"write_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\twriteTime\"\xde\x06\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +
@@ -1240,17 +1352,21 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\fconvict_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\vconvictTime\x122\n" +
 	"\bactivity\x18\x18 \x01(\x0e2\x16.assay.v1.PeerActivityR\bactivity\x12\x18\n" +
 	"\areferee\x18\x1e \x01(\bR\areferee\x12'\n" +
-	"\x0fprobation_tasks\x18\x1f \x01(\rR\x0eprobationTasks\"-\n" +
+	"\x0fprobation_tasks\x18\x1f \x01(\rR\x0eprobationTasks\x12\x1c\n" +
+	"\tconvicted\x18( \x01(\bR\tconvicted\x12\x1d\n" +
+	"\n" +
+	"ban_reason\x18) \x01(\tR\tbanReason\"-\n" +
 	"\x12GetEvidenceRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"E\n" +
 	"\x13GetEvidenceResponse\x12.\n" +
 	"\bevidence\x18\x01 \x01(\v2\x12.assay.v1.EvidenceR\bevidence\"1\n" +
 	"\x16GetPeerEarningsRequest\x12\x17\n" +
-	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"g\n" +
+	"\apeer_id\x18\x01 \x01(\tR\x06peerId\"\xa2\x01\n" +
 	"\x17GetPeerEarningsResponse\x12-\n" +
 	"\bearnings\x18\x01 \x03(\v2\x11.assay.v1.EarningR\bearnings\x12\x1d\n" +
 	"\n" +
-	"why_unpaid\x18\x02 \x01(\tR\twhyUnpaid\"K\n" +
+	"why_unpaid\x18\x02 \x01(\tR\twhyUnpaid\x129\n" +
+	"\bbalances\x18\x03 \x01(\v2\x1d.assay.v1.GetEarningsResponseR\bbalances\"K\n" +
 	"\x11PardonPeerRequest\x12\x17\n" +
 	"\apeer_id\x18\x01 \x01(\tR\x06peerId\x12\x1d\n" +
 	"\n" +
@@ -1299,68 +1415,73 @@ func file_assay_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_assay_v1_cluster_proto_rawDescData
 }
 
-var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_assay_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_assay_v1_cluster_proto_goTypes = []any{
 	(*FindLeaderRequest)(nil),       // 0: assay.v1.FindLeaderRequest
 	(*FindLeaderResponse)(nil),      // 1: assay.v1.FindLeaderResponse
 	(*GetClusterRequest)(nil),       // 2: assay.v1.GetClusterRequest
 	(*GetClusterResponse)(nil),      // 3: assay.v1.GetClusterResponse
-	(*Coordinator)(nil),             // 4: assay.v1.Coordinator
-	(*Peer)(nil),                    // 5: assay.v1.Peer
-	(*GetEvidenceRequest)(nil),      // 6: assay.v1.GetEvidenceRequest
-	(*GetEvidenceResponse)(nil),     // 7: assay.v1.GetEvidenceResponse
-	(*GetPeerEarningsRequest)(nil),  // 8: assay.v1.GetPeerEarningsRequest
-	(*GetPeerEarningsResponse)(nil), // 9: assay.v1.GetPeerEarningsResponse
-	(*PardonPeerRequest)(nil),       // 10: assay.v1.PardonPeerRequest
-	(*PardonPeerResponse)(nil),      // 11: assay.v1.PardonPeerResponse
-	(*BanPeerRequest)(nil),          // 12: assay.v1.BanPeerRequest
-	(*BanPeerResponse)(nil),         // 13: assay.v1.BanPeerResponse
-	(*UnbanPeerRequest)(nil),        // 14: assay.v1.UnbanPeerRequest
-	(*UnbanPeerResponse)(nil),       // 15: assay.v1.UnbanPeerResponse
-	(*DrainPeerRequest)(nil),        // 16: assay.v1.DrainPeerRequest
-	(*DrainPeerResponse)(nil),       // 17: assay.v1.DrainPeerResponse
-	(*Treasury)(nil),                // 18: assay.v1.Treasury
-	(*durationpb.Duration)(nil),     // 19: google.protobuf.Duration
-	(Role)(0),                       // 20: assay.v1.Role
-	(*GPU)(nil),                     // 21: assay.v1.GPU
-	(*timestamppb.Timestamp)(nil),   // 22: google.protobuf.Timestamp
-	(PeerActivity)(0),               // 23: assay.v1.PeerActivity
-	(*Evidence)(nil),                // 24: assay.v1.Evidence
-	(*Earning)(nil),                 // 25: assay.v1.Earning
+	(*RefereeQueue)(nil),            // 4: assay.v1.RefereeQueue
+	(*Coordinator)(nil),             // 5: assay.v1.Coordinator
+	(*Peer)(nil),                    // 6: assay.v1.Peer
+	(*GetEvidenceRequest)(nil),      // 7: assay.v1.GetEvidenceRequest
+	(*GetEvidenceResponse)(nil),     // 8: assay.v1.GetEvidenceResponse
+	(*GetPeerEarningsRequest)(nil),  // 9: assay.v1.GetPeerEarningsRequest
+	(*GetPeerEarningsResponse)(nil), // 10: assay.v1.GetPeerEarningsResponse
+	(*PardonPeerRequest)(nil),       // 11: assay.v1.PardonPeerRequest
+	(*PardonPeerResponse)(nil),      // 12: assay.v1.PardonPeerResponse
+	(*BanPeerRequest)(nil),          // 13: assay.v1.BanPeerRequest
+	(*BanPeerResponse)(nil),         // 14: assay.v1.BanPeerResponse
+	(*UnbanPeerRequest)(nil),        // 15: assay.v1.UnbanPeerRequest
+	(*UnbanPeerResponse)(nil),       // 16: assay.v1.UnbanPeerResponse
+	(*DrainPeerRequest)(nil),        // 17: assay.v1.DrainPeerRequest
+	(*DrainPeerResponse)(nil),       // 18: assay.v1.DrainPeerResponse
+	(*Treasury)(nil),                // 19: assay.v1.Treasury
+	(*timestamppb.Timestamp)(nil),   // 20: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),     // 21: google.protobuf.Duration
+	(Role)(0),                       // 22: assay.v1.Role
+	(*GPU)(nil),                     // 23: assay.v1.GPU
+	(PeerActivity)(0),               // 24: assay.v1.PeerActivity
+	(*Evidence)(nil),                // 25: assay.v1.Evidence
+	(*Earning)(nil),                 // 26: assay.v1.Earning
+	(*GetEarningsResponse)(nil),     // 27: assay.v1.GetEarningsResponse
 }
 var file_assay_v1_cluster_proto_depIdxs = []int32{
-	4,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
-	5,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
-	18, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
-	19, // 3: assay.v1.Coordinator.clock_skew:type_name -> google.protobuf.Duration
-	19, // 4: assay.v1.Coordinator.write_time:type_name -> google.protobuf.Duration
-	20, // 5: assay.v1.Peer.role:type_name -> assay.v1.Role
-	21, // 6: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
-	22, // 7: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
-	23, // 8: assay.v1.Peer.activity:type_name -> assay.v1.PeerActivity
-	24, // 9: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
-	25, // 10: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
-	0,  // 11: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
-	2,  // 12: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
-	6,  // 13: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
-	8,  // 14: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
-	10, // 15: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
-	12, // 16: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
-	14, // 17: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
-	16, // 18: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
-	1,  // 19: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
-	3,  // 20: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
-	7,  // 21: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
-	9,  // 22: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
-	11, // 23: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
-	13, // 24: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
-	15, // 25: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
-	17, // 26: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
-	19, // [19:27] is the sub-list for method output_type
-	11, // [11:19] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	5,  // 0: assay.v1.GetClusterResponse.coordinators:type_name -> assay.v1.Coordinator
+	6,  // 1: assay.v1.GetClusterResponse.peers:type_name -> assay.v1.Peer
+	19, // 2: assay.v1.GetClusterResponse.treasury:type_name -> assay.v1.Treasury
+	20, // 3: assay.v1.GetClusterResponse.last_backup_time:type_name -> google.protobuf.Timestamp
+	4,  // 4: assay.v1.GetClusterResponse.referee_queues:type_name -> assay.v1.RefereeQueue
+	21, // 5: assay.v1.Coordinator.clock_skew:type_name -> google.protobuf.Duration
+	21, // 6: assay.v1.Coordinator.write_time:type_name -> google.protobuf.Duration
+	22, // 7: assay.v1.Peer.role:type_name -> assay.v1.Role
+	23, // 8: assay.v1.Peer.gpus:type_name -> assay.v1.GPU
+	20, // 9: assay.v1.Peer.convict_time:type_name -> google.protobuf.Timestamp
+	24, // 10: assay.v1.Peer.activity:type_name -> assay.v1.PeerActivity
+	25, // 11: assay.v1.GetEvidenceResponse.evidence:type_name -> assay.v1.Evidence
+	26, // 12: assay.v1.GetPeerEarningsResponse.earnings:type_name -> assay.v1.Earning
+	27, // 13: assay.v1.GetPeerEarningsResponse.balances:type_name -> assay.v1.GetEarningsResponse
+	0,  // 14: assay.v1.ClusterService.FindLeader:input_type -> assay.v1.FindLeaderRequest
+	2,  // 15: assay.v1.ClusterService.GetCluster:input_type -> assay.v1.GetClusterRequest
+	7,  // 16: assay.v1.ClusterService.GetEvidence:input_type -> assay.v1.GetEvidenceRequest
+	9,  // 17: assay.v1.ClusterService.GetPeerEarnings:input_type -> assay.v1.GetPeerEarningsRequest
+	11, // 18: assay.v1.ClusterService.PardonPeer:input_type -> assay.v1.PardonPeerRequest
+	13, // 19: assay.v1.ClusterService.BanPeer:input_type -> assay.v1.BanPeerRequest
+	15, // 20: assay.v1.ClusterService.UnbanPeer:input_type -> assay.v1.UnbanPeerRequest
+	17, // 21: assay.v1.ClusterService.DrainPeer:input_type -> assay.v1.DrainPeerRequest
+	1,  // 22: assay.v1.ClusterService.FindLeader:output_type -> assay.v1.FindLeaderResponse
+	3,  // 23: assay.v1.ClusterService.GetCluster:output_type -> assay.v1.GetClusterResponse
+	8,  // 24: assay.v1.ClusterService.GetEvidence:output_type -> assay.v1.GetEvidenceResponse
+	10, // 25: assay.v1.ClusterService.GetPeerEarnings:output_type -> assay.v1.GetPeerEarningsResponse
+	12, // 26: assay.v1.ClusterService.PardonPeer:output_type -> assay.v1.PardonPeerResponse
+	14, // 27: assay.v1.ClusterService.BanPeer:output_type -> assay.v1.BanPeerResponse
+	16, // 28: assay.v1.ClusterService.UnbanPeer:output_type -> assay.v1.UnbanPeerResponse
+	18, // 29: assay.v1.ClusterService.DrainPeer:output_type -> assay.v1.DrainPeerResponse
+	22, // [22:30] is the sub-list for method output_type
+	14, // [14:22] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_cluster_proto_init() }
@@ -1378,7 +1499,7 @@ func file_assay_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_cluster_proto_rawDesc), len(file_assay_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,7 +25,9 @@ const (
 type GetEarningsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The next_page_token of the previous response, to get older payouts.
-	PageToken     string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,1,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Whether the response is to have vested_by_job, which costs the leader more.
+	ByJob         bool `protobuf:"varint,2,opt,name=by_job,json=byJob,proto3" json:"by_job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -67,6 +69,13 @@ func (x *GetEarningsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *GetEarningsRequest) GetByJob() bool {
+	if x != nil {
+		return x.ByJob
+	}
+	return false
+}
+
 type GetEarningsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Treasury      *Treasury              `protobuf:"bytes,1,opt,name=treasury,proto3" json:"treasury,omitempty"`
@@ -100,7 +109,17 @@ type GetEarningsResponse struct {
 	// Only an uninvited worker is ever on probation, and it is paid in full meanwhile.
 	ProbationTasks uint32 `protobuf:"varint,21,opt,name=probation_tasks,json=probationTasks,proto3" json:"probation_tasks,omitempty"`
 	// Whether the peer may take the jobs that are only for invited workers.
-	Invited       bool `protobuf:"varint,22,opt,name=invited,proto3" json:"invited,omitempty"`
+	Invited bool `protobuf:"varint,22,opt,name=invited,proto3" json:"invited,omitempty"`
+	// All the pay and compensation that has vested for the peer, paid out or not.
+	Earned uint64 `protobuf:"varint,30,opt,name=earned,proto3" json:"earned,omitempty"`
+	// All the peer's own stake or bond that an unstaking or a pardon has given back. Together, earned and returned equal
+	// the sum of vested, paid and fees.
+	Returned uint64 `protobuf:"varint,31,opt,name=returned,proto3" json:"returned,omitempty"`
+	// Which jobs the money in vested has come from, by their ids. The empty id stands for money that belongs to no job.
+	// The field is set only if by_job is asked for and the peer has had a payout, since until then all is vested.
+	VestedByJob map[string]uint64 `protobuf:"bytes,32,rep,name=vested_by_job,json=vestedByJob,proto3" json:"vested_by_job,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The series to which a new watch code of the peer must belong.
+	WatchSeries   uint32 `protobuf:"varint,33,opt,name=watch_series,json=watchSeries,proto3" json:"watch_series,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -259,6 +278,34 @@ func (x *GetEarningsResponse) GetInvited() bool {
 		return x.Invited
 	}
 	return false
+}
+
+func (x *GetEarningsResponse) GetEarned() uint64 {
+	if x != nil {
+		return x.Earned
+	}
+	return 0
+}
+
+func (x *GetEarningsResponse) GetReturned() uint64 {
+	if x != nil {
+		return x.Returned
+	}
+	return 0
+}
+
+func (x *GetEarningsResponse) GetVestedByJob() map[string]uint64 {
+	if x != nil {
+		return x.VestedByJob
+	}
+	return nil
+}
+
+func (x *GetEarningsResponse) GetWatchSeries() uint32 {
+	if x != nil {
+		return x.WatchSeries
+	}
+	return 0
 }
 
 type ListEarningsRequest struct {
@@ -863,14 +910,96 @@ func (*SetPayoutAddressResponse) Descriptor() ([]byte, []int) {
 	return file_assay_v1_earnings_proto_rawDescGZIP(), []int{11}
 }
 
+type RevokeWatchCodesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The watch_series of the codes to end, as GetEarnings gives it. A call that is repeated changes nothing more.
+	Series        uint32 `protobuf:"varint,1,opt,name=series,proto3" json:"series,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeWatchCodesRequest) Reset() {
+	*x = RevokeWatchCodesRequest{}
+	mi := &file_assay_v1_earnings_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeWatchCodesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeWatchCodesRequest) ProtoMessage() {}
+
+func (x *RevokeWatchCodesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_earnings_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeWatchCodesRequest.ProtoReflect.Descriptor instead.
+func (*RevokeWatchCodesRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_earnings_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RevokeWatchCodesRequest) GetSeries() uint32 {
+	if x != nil {
+		return x.Series
+	}
+	return 0
+}
+
+type RevokeWatchCodesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeWatchCodesResponse) Reset() {
+	*x = RevokeWatchCodesResponse{}
+	mi := &file_assay_v1_earnings_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeWatchCodesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeWatchCodesResponse) ProtoMessage() {}
+
+func (x *RevokeWatchCodesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_earnings_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeWatchCodesResponse.ProtoReflect.Descriptor instead.
+func (*RevokeWatchCodesResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_earnings_proto_rawDescGZIP(), []int{13}
+}
+
 var File_assay_v1_earnings_proto protoreflect.FileDescriptor
 
 const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\n" +
-	"\x17assay/v1/earnings.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"3\n" +
+	"\x17assay/v1/earnings.proto\x12\bassay.v1\x1a\x14assay/v1/money.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"J\n" +
 	"\x12GetEarningsRequest\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x01 \x01(\tR\tpageToken\"\xf5\x04\n" +
+	"page_token\x18\x01 \x01(\tR\tpageToken\x12\x15\n" +
+	"\x06by_job\x18\x02 \x01(\bR\x05byJob\"\xe0\x06\n" +
 	"\x13GetEarningsResponse\x12.\n" +
 	"\btreasury\x18\x01 \x01(\v2\x12.assay.v1.TreasuryR\btreasury\x12\x17\n" +
 	"\apeer_id\x18\x02 \x01(\tR\x06peerId\x12%\n" +
@@ -892,7 +1021,14 @@ const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\x0fnext_page_token\x18\x0f \x01(\tR\rnextPageToken\x12\x18\n" +
 	"\areferee\x18\x14 \x01(\bR\areferee\x12'\n" +
 	"\x0fprobation_tasks\x18\x15 \x01(\rR\x0eprobationTasks\x12\x18\n" +
-	"\ainvited\x18\x16 \x01(\bR\ainvited\"4\n" +
+	"\ainvited\x18\x16 \x01(\bR\ainvited\x12\x16\n" +
+	"\x06earned\x18\x1e \x01(\x04R\x06earned\x12\x1a\n" +
+	"\breturned\x18\x1f \x01(\x04R\breturned\x12R\n" +
+	"\rvested_by_job\x18  \x03(\v2..assay.v1.GetEarningsResponse.VestedByJobEntryR\vvestedByJob\x12!\n" +
+	"\fwatch_series\x18! \x01(\rR\vwatchSeries\x1a>\n" +
+	"\x10VestedByJobEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"4\n" +
 	"\x13ListEarningsRequest\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x01 \x01(\tR\tpageToken\"m\n" +
@@ -931,13 +1067,17 @@ const file_assay_v1_earnings_proto_rawDesc = "" +
 	"\x06amount\x18\x01 \x01(\x04R\x06amount\"3\n" +
 	"\x17SetPayoutAddressRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x1a\n" +
-	"\x18SetPayoutAddressResponse2\x9f\x03\n" +
+	"\x18SetPayoutAddressResponse\"1\n" +
+	"\x17RevokeWatchCodesRequest\x12\x16\n" +
+	"\x06series\x18\x01 \x01(\rR\x06series\"\x1a\n" +
+	"\x18RevokeWatchCodesResponse2\xfa\x03\n" +
 	"\x0fEarningsService\x12J\n" +
 	"\vGetEarnings\x12\x1c.assay.v1.GetEarningsRequest\x1a\x1d.assay.v1.GetEarningsResponse\x12M\n" +
 	"\fListEarnings\x12\x1d.assay.v1.ListEarningsRequest\x1a\x1e.assay.v1.ListEarningsResponse\x12V\n" +
 	"\x0fGetStakeAddress\x12 .assay.v1.GetStakeAddressRequest\x1a!.assay.v1.GetStakeAddressResponse\x12>\n" +
 	"\aUnstake\x12\x18.assay.v1.UnstakeRequest\x1a\x19.assay.v1.UnstakeResponse\x12Y\n" +
-	"\x10SetPayoutAddress\x12!.assay.v1.SetPayoutAddressRequest\x1a\".assay.v1.SetPayoutAddressResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\x10SetPayoutAddress\x12!.assay.v1.SetPayoutAddressRequest\x1a\".assay.v1.SetPayoutAddressResponse\x12Y\n" +
+	"\x10RevokeWatchCodes\x12!.assay.v1.RevokeWatchCodesRequest\x1a\".assay.v1.RevokeWatchCodesResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_earnings_proto_rawDescOnce sync.Once
@@ -951,7 +1091,7 @@ func file_assay_v1_earnings_proto_rawDescGZIP() []byte {
 	return file_assay_v1_earnings_proto_rawDescData
 }
 
-var file_assay_v1_earnings_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_assay_v1_earnings_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_assay_v1_earnings_proto_goTypes = []any{
 	(*GetEarningsRequest)(nil),       // 0: assay.v1.GetEarningsRequest
 	(*GetEarningsResponse)(nil),      // 1: assay.v1.GetEarningsResponse
@@ -965,33 +1105,39 @@ var file_assay_v1_earnings_proto_goTypes = []any{
 	(*UnstakeResponse)(nil),          // 9: assay.v1.UnstakeResponse
 	(*SetPayoutAddressRequest)(nil),  // 10: assay.v1.SetPayoutAddressRequest
 	(*SetPayoutAddressResponse)(nil), // 11: assay.v1.SetPayoutAddressResponse
-	(*Treasury)(nil),                 // 12: assay.v1.Treasury
-	(*timestamppb.Timestamp)(nil),    // 13: google.protobuf.Timestamp
-	(*IncomingDeposit)(nil),          // 14: assay.v1.IncomingDeposit
-	(*Payout)(nil),                   // 15: assay.v1.Payout
+	(*RevokeWatchCodesRequest)(nil),  // 12: assay.v1.RevokeWatchCodesRequest
+	(*RevokeWatchCodesResponse)(nil), // 13: assay.v1.RevokeWatchCodesResponse
+	nil,                              // 14: assay.v1.GetEarningsResponse.VestedByJobEntry
+	(*Treasury)(nil),                 // 15: assay.v1.Treasury
+	(*timestamppb.Timestamp)(nil),    // 16: google.protobuf.Timestamp
+	(*IncomingDeposit)(nil),          // 17: assay.v1.IncomingDeposit
+	(*Payout)(nil),                   // 18: assay.v1.Payout
 }
 var file_assay_v1_earnings_proto_depIdxs = []int32{
-	12, // 0: assay.v1.GetEarningsResponse.treasury:type_name -> assay.v1.Treasury
-	13, // 1: assay.v1.GetEarningsResponse.unbond_time:type_name -> google.protobuf.Timestamp
-	14, // 2: assay.v1.GetEarningsResponse.incoming:type_name -> assay.v1.IncomingDeposit
-	15, // 3: assay.v1.GetEarningsResponse.payouts:type_name -> assay.v1.Payout
-	4,  // 4: assay.v1.ListEarningsResponse.earnings:type_name -> assay.v1.Earning
-	5,  // 5: assay.v1.Earning.unpaid:type_name -> assay.v1.UnpaidTasks
-	0,  // 6: assay.v1.EarningsService.GetEarnings:input_type -> assay.v1.GetEarningsRequest
-	2,  // 7: assay.v1.EarningsService.ListEarnings:input_type -> assay.v1.ListEarningsRequest
-	6,  // 8: assay.v1.EarningsService.GetStakeAddress:input_type -> assay.v1.GetStakeAddressRequest
-	8,  // 9: assay.v1.EarningsService.Unstake:input_type -> assay.v1.UnstakeRequest
-	10, // 10: assay.v1.EarningsService.SetPayoutAddress:input_type -> assay.v1.SetPayoutAddressRequest
-	1,  // 11: assay.v1.EarningsService.GetEarnings:output_type -> assay.v1.GetEarningsResponse
-	3,  // 12: assay.v1.EarningsService.ListEarnings:output_type -> assay.v1.ListEarningsResponse
-	7,  // 13: assay.v1.EarningsService.GetStakeAddress:output_type -> assay.v1.GetStakeAddressResponse
-	9,  // 14: assay.v1.EarningsService.Unstake:output_type -> assay.v1.UnstakeResponse
-	11, // 15: assay.v1.EarningsService.SetPayoutAddress:output_type -> assay.v1.SetPayoutAddressResponse
-	11, // [11:16] is the sub-list for method output_type
-	6,  // [6:11] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	15, // 0: assay.v1.GetEarningsResponse.treasury:type_name -> assay.v1.Treasury
+	16, // 1: assay.v1.GetEarningsResponse.unbond_time:type_name -> google.protobuf.Timestamp
+	17, // 2: assay.v1.GetEarningsResponse.incoming:type_name -> assay.v1.IncomingDeposit
+	18, // 3: assay.v1.GetEarningsResponse.payouts:type_name -> assay.v1.Payout
+	14, // 4: assay.v1.GetEarningsResponse.vested_by_job:type_name -> assay.v1.GetEarningsResponse.VestedByJobEntry
+	4,  // 5: assay.v1.ListEarningsResponse.earnings:type_name -> assay.v1.Earning
+	5,  // 6: assay.v1.Earning.unpaid:type_name -> assay.v1.UnpaidTasks
+	0,  // 7: assay.v1.EarningsService.GetEarnings:input_type -> assay.v1.GetEarningsRequest
+	2,  // 8: assay.v1.EarningsService.ListEarnings:input_type -> assay.v1.ListEarningsRequest
+	6,  // 9: assay.v1.EarningsService.GetStakeAddress:input_type -> assay.v1.GetStakeAddressRequest
+	8,  // 10: assay.v1.EarningsService.Unstake:input_type -> assay.v1.UnstakeRequest
+	10, // 11: assay.v1.EarningsService.SetPayoutAddress:input_type -> assay.v1.SetPayoutAddressRequest
+	12, // 12: assay.v1.EarningsService.RevokeWatchCodes:input_type -> assay.v1.RevokeWatchCodesRequest
+	1,  // 13: assay.v1.EarningsService.GetEarnings:output_type -> assay.v1.GetEarningsResponse
+	3,  // 14: assay.v1.EarningsService.ListEarnings:output_type -> assay.v1.ListEarningsResponse
+	7,  // 15: assay.v1.EarningsService.GetStakeAddress:output_type -> assay.v1.GetStakeAddressResponse
+	9,  // 16: assay.v1.EarningsService.Unstake:output_type -> assay.v1.UnstakeResponse
+	11, // 17: assay.v1.EarningsService.SetPayoutAddress:output_type -> assay.v1.SetPayoutAddressResponse
+	13, // 18: assay.v1.EarningsService.RevokeWatchCodes:output_type -> assay.v1.RevokeWatchCodesResponse
+	13, // [13:19] is the sub-list for method output_type
+	7,  // [7:13] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_earnings_proto_init() }
@@ -1010,7 +1156,7 @@ func file_assay_v1_earnings_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_earnings_proto_rawDesc), len(file_assay_v1_earnings_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

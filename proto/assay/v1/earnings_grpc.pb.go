@@ -24,6 +24,7 @@ const (
 	EarningsService_GetStakeAddress_FullMethodName  = "/assay.v1.EarningsService/GetStakeAddress"
 	EarningsService_Unstake_FullMethodName          = "/assay.v1.EarningsService/Unstake"
 	EarningsService_SetPayoutAddress_FullMethodName = "/assay.v1.EarningsService/SetPayoutAddress"
+	EarningsService_RevokeWatchCodes_FullMethodName = "/assay.v1.EarningsService/RevokeWatchCodes"
 )
 
 // EarningsServiceClient is the client API for EarningsService service.
@@ -44,6 +45,8 @@ type EarningsServiceClient interface {
 	Unstake(ctx context.Context, in *UnstakeRequest, opts ...grpc.CallOption) (*UnstakeResponse, error)
 	// SetPayoutAddress sets the Monero address to which the peer's earnings are paid.
 	SetPayoutAddress(ctx context.Context, in *SetPayoutAddressRequest, opts ...grpc.CallOption) (*SetPayoutAddressResponse, error)
+	// RevokeWatchCodes ends the watch codes that the peer has made so far. MachineService takes those codes.
+	RevokeWatchCodes(ctx context.Context, in *RevokeWatchCodesRequest, opts ...grpc.CallOption) (*RevokeWatchCodesResponse, error)
 }
 
 type earningsServiceClient struct {
@@ -104,6 +107,16 @@ func (c *earningsServiceClient) SetPayoutAddress(ctx context.Context, in *SetPay
 	return out, nil
 }
 
+func (c *earningsServiceClient) RevokeWatchCodes(ctx context.Context, in *RevokeWatchCodesRequest, opts ...grpc.CallOption) (*RevokeWatchCodesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeWatchCodesResponse)
+	err := c.cc.Invoke(ctx, EarningsService_RevokeWatchCodes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // EarningsServiceServer is the server API for EarningsService service.
 // All implementations must embed UnimplementedEarningsServiceServer
 // for forward compatibility.
@@ -122,6 +135,8 @@ type EarningsServiceServer interface {
 	Unstake(context.Context, *UnstakeRequest) (*UnstakeResponse, error)
 	// SetPayoutAddress sets the Monero address to which the peer's earnings are paid.
 	SetPayoutAddress(context.Context, *SetPayoutAddressRequest) (*SetPayoutAddressResponse, error)
+	// RevokeWatchCodes ends the watch codes that the peer has made so far. MachineService takes those codes.
+	RevokeWatchCodes(context.Context, *RevokeWatchCodesRequest) (*RevokeWatchCodesResponse, error)
 	mustEmbedUnimplementedEarningsServiceServer()
 }
 
@@ -146,6 +161,9 @@ func (UnimplementedEarningsServiceServer) Unstake(context.Context, *UnstakeReque
 }
 func (UnimplementedEarningsServiceServer) SetPayoutAddress(context.Context, *SetPayoutAddressRequest) (*SetPayoutAddressResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetPayoutAddress not implemented")
+}
+func (UnimplementedEarningsServiceServer) RevokeWatchCodes(context.Context, *RevokeWatchCodesRequest) (*RevokeWatchCodesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeWatchCodes not implemented")
 }
 func (UnimplementedEarningsServiceServer) mustEmbedUnimplementedEarningsServiceServer() {}
 func (UnimplementedEarningsServiceServer) testEmbeddedByValue()                         {}
@@ -258,6 +276,24 @@ func _EarningsService_SetPayoutAddress_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _EarningsService_RevokeWatchCodes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeWatchCodesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EarningsServiceServer).RevokeWatchCodes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: EarningsService_RevokeWatchCodes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EarningsServiceServer).RevokeWatchCodes(ctx, req.(*RevokeWatchCodesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // EarningsService_ServiceDesc is the grpc.ServiceDesc for EarningsService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -284,6 +320,10 @@ var EarningsService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetPayoutAddress",
 			Handler:    _EarningsService_SetPayoutAddress_Handler,
+		},
+		{
+			MethodName: "RevokeWatchCodes",
+			Handler:    _EarningsService_RevokeWatchCodes_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -9,6 +9,7 @@ package assayv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -440,11 +441,92 @@ func (x *BackUpResponse) GetClusterId() string {
 	return ""
 }
 
+type NoteBackupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long ago the backup was begun.
+	Age           *durationpb.Duration `protobuf:"bytes,1,opt,name=age,proto3" json:"age,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteBackupRequest) Reset() {
+	*x = NoteBackupRequest{}
+	mi := &file_assay_v1_operator_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteBackupRequest) ProtoMessage() {}
+
+func (x *NoteBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_operator_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteBackupRequest.ProtoReflect.Descriptor instead.
+func (*NoteBackupRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_operator_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *NoteBackupRequest) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
+type NoteBackupResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteBackupResponse) Reset() {
+	*x = NoteBackupResponse{}
+	mi := &file_assay_v1_operator_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteBackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteBackupResponse) ProtoMessage() {}
+
+func (x *NoteBackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_operator_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteBackupResponse.ProtoReflect.Descriptor instead.
+func (*NoteBackupResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_operator_proto_rawDescGZIP(), []int{11}
+}
+
 var File_assay_v1_operator_proto protoreflect.FileDescriptor
 
 const file_assay_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x17assay/v1/operator.proto\x12\bassay.v1\";\n" +
+	"\x17assay/v1/operator.proto\x12\bassay.v1\x1a\x1egoogle/protobuf/duration.proto\";\n" +
 	"\x15AddCoordinatorRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\"\x18\n" +
@@ -462,12 +544,17 @@ const file_assay_v1_operator_proto_rawDesc = "" +
 	"\x05blobs\x18\x01 \x03(\fR\x05blobs\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\fR\x05state\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x03 \x01(\tR\tclusterId2\x8f\x03\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId\"@\n" +
+	"\x11NoteBackupRequest\x12+\n" +
+	"\x03age\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\x14\n" +
+	"\x12NoteBackupResponse2\xd8\x03\n" +
 	"\x0fOperatorService\x12S\n" +
 	"\x0eAddCoordinator\x12\x1f.assay.v1.AddCoordinatorRequest\x1a .assay.v1.AddCoordinatorResponse\x12\\\n" +
 	"\x11RemoveCoordinator\x12\".assay.v1.RemoveCoordinatorRequest\x1a#.assay.v1.RemoveCoordinatorResponse\x12A\n" +
 	"\bHandOver\x12\x19.assay.v1.HandOverRequest\x1a\x1a.assay.v1.HandOverResponse\x12=\n" +
 	"\x06BackUp\x12\x17.assay.v1.BackUpRequest\x1a\x18.assay.v1.BackUpResponse0\x01\x12G\n" +
+	"\n" +
+	"NoteBackup\x12\x1b.assay.v1.NoteBackupRequest\x1a\x1c.assay.v1.NoteBackupResponse\x12G\n" +
 	"\n" +
 	"TakeBucket\x12\x1b.assay.v1.TakeBucketRequest\x1a\x1c.assay.v1.TakeBucketResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
@@ -483,7 +570,7 @@ func file_assay_v1_operator_proto_rawDescGZIP() []byte {
 	return file_assay_v1_operator_proto_rawDescData
 }
 
-var file_assay_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_assay_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_assay_v1_operator_proto_goTypes = []any{
 	(*AddCoordinatorRequest)(nil),     // 0: assay.v1.AddCoordinatorRequest
 	(*AddCoordinatorResponse)(nil),    // 1: assay.v1.AddCoordinatorResponse
@@ -495,23 +582,29 @@ var file_assay_v1_operator_proto_goTypes = []any{
 	(*TakeBucketResponse)(nil),        // 7: assay.v1.TakeBucketResponse
 	(*BackUpRequest)(nil),             // 8: assay.v1.BackUpRequest
 	(*BackUpResponse)(nil),            // 9: assay.v1.BackUpResponse
+	(*NoteBackupRequest)(nil),         // 10: assay.v1.NoteBackupRequest
+	(*NoteBackupResponse)(nil),        // 11: assay.v1.NoteBackupResponse
+	(*durationpb.Duration)(nil),       // 12: google.protobuf.Duration
 }
 var file_assay_v1_operator_proto_depIdxs = []int32{
-	0, // 0: assay.v1.OperatorService.AddCoordinator:input_type -> assay.v1.AddCoordinatorRequest
-	2, // 1: assay.v1.OperatorService.RemoveCoordinator:input_type -> assay.v1.RemoveCoordinatorRequest
-	4, // 2: assay.v1.OperatorService.HandOver:input_type -> assay.v1.HandOverRequest
-	8, // 3: assay.v1.OperatorService.BackUp:input_type -> assay.v1.BackUpRequest
-	6, // 4: assay.v1.OperatorService.TakeBucket:input_type -> assay.v1.TakeBucketRequest
-	1, // 5: assay.v1.OperatorService.AddCoordinator:output_type -> assay.v1.AddCoordinatorResponse
-	3, // 6: assay.v1.OperatorService.RemoveCoordinator:output_type -> assay.v1.RemoveCoordinatorResponse
-	5, // 7: assay.v1.OperatorService.HandOver:output_type -> assay.v1.HandOverResponse
-	9, // 8: assay.v1.OperatorService.BackUp:output_type -> assay.v1.BackUpResponse
-	7, // 9: assay.v1.OperatorService.TakeBucket:output_type -> assay.v1.TakeBucketResponse
-	5, // [5:10] is the sub-list for method output_type
-	0, // [0:5] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	12, // 0: assay.v1.NoteBackupRequest.age:type_name -> google.protobuf.Duration
+	0,  // 1: assay.v1.OperatorService.AddCoordinator:input_type -> assay.v1.AddCoordinatorRequest
+	2,  // 2: assay.v1.OperatorService.RemoveCoordinator:input_type -> assay.v1.RemoveCoordinatorRequest
+	4,  // 3: assay.v1.OperatorService.HandOver:input_type -> assay.v1.HandOverRequest
+	8,  // 4: assay.v1.OperatorService.BackUp:input_type -> assay.v1.BackUpRequest
+	10, // 5: assay.v1.OperatorService.NoteBackup:input_type -> assay.v1.NoteBackupRequest
+	6,  // 6: assay.v1.OperatorService.TakeBucket:input_type -> assay.v1.TakeBucketRequest
+	1,  // 7: assay.v1.OperatorService.AddCoordinator:output_type -> assay.v1.AddCoordinatorResponse
+	3,  // 8: assay.v1.OperatorService.RemoveCoordinator:output_type -> assay.v1.RemoveCoordinatorResponse
+	5,  // 9: assay.v1.OperatorService.HandOver:output_type -> assay.v1.HandOverResponse
+	9,  // 10: assay.v1.OperatorService.BackUp:output_type -> assay.v1.BackUpResponse
+	11, // 11: assay.v1.OperatorService.NoteBackup:output_type -> assay.v1.NoteBackupResponse
+	7,  // 12: assay.v1.OperatorService.TakeBucket:output_type -> assay.v1.TakeBucketResponse
+	7,  // [7:13] is the sub-list for method output_type
+	1,  // [1:7] is the sub-list for method input_type
+	1,  // [1:1] is the sub-list for extension type_name
+	1,  // [1:1] is the sub-list for extension extendee
+	0,  // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_operator_proto_init() }
@@ -525,7 +618,7 @@ func file_assay_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_operator_proto_rawDesc), len(file_assay_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

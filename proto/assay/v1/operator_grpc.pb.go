@@ -23,6 +23,7 @@ const (
 	OperatorService_RemoveCoordinator_FullMethodName = "/assay.v1.OperatorService/RemoveCoordinator"
 	OperatorService_HandOver_FullMethodName          = "/assay.v1.OperatorService/HandOver"
 	OperatorService_BackUp_FullMethodName            = "/assay.v1.OperatorService/BackUp"
+	OperatorService_NoteBackup_FullMethodName        = "/assay.v1.OperatorService/NoteBackup"
 	OperatorService_TakeBucket_FullMethodName        = "/assay.v1.OperatorService/TakeBucket"
 )
 
@@ -43,6 +44,8 @@ type OperatorServiceClient interface {
 	// BackUp sends the cluster's state as of one moment, and lists the blobs that the state refers to. GetBlob serves
 	// those blobs for at least an hour.
 	BackUp(ctx context.Context, in *BackUpRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackUpResponse], error)
+	// NoteBackup tells the cluster that a backup is complete, so that its status can give the age of the last one.
+	NoteBackup(ctx context.Context, in *NoteBackupRequest, opts ...grpc.CallOption) (*NoteBackupResponse, error)
 	// TakeBucket makes this cluster the owner of its folder in the S3 bucket. The cluster then deletes from that folder
 	// whatever its state does not refer to.
 	TakeBucket(ctx context.Context, in *TakeBucketRequest, opts ...grpc.CallOption) (*TakeBucketResponse, error)
@@ -105,6 +108,16 @@ func (c *operatorServiceClient) BackUp(ctx context.Context, in *BackUpRequest, o
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_BackUpClient = grpc.ServerStreamingClient[BackUpResponse]
 
+func (c *operatorServiceClient) NoteBackup(ctx context.Context, in *NoteBackupRequest, opts ...grpc.CallOption) (*NoteBackupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(NoteBackupResponse)
+	err := c.cc.Invoke(ctx, OperatorService_NoteBackup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *operatorServiceClient) TakeBucket(ctx context.Context, in *TakeBucketRequest, opts ...grpc.CallOption) (*TakeBucketResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TakeBucketResponse)
@@ -132,6 +145,8 @@ type OperatorServiceServer interface {
 	// BackUp sends the cluster's state as of one moment, and lists the blobs that the state refers to. GetBlob serves
 	// those blobs for at least an hour.
 	BackUp(*BackUpRequest, grpc.ServerStreamingServer[BackUpResponse]) error
+	// NoteBackup tells the cluster that a backup is complete, so that its status can give the age of the last one.
+	NoteBackup(context.Context, *NoteBackupRequest) (*NoteBackupResponse, error)
 	// TakeBucket makes this cluster the owner of its folder in the S3 bucket. The cluster then deletes from that folder
 	// whatever its state does not refer to.
 	TakeBucket(context.Context, *TakeBucketRequest) (*TakeBucketResponse, error)
@@ -156,6 +171,9 @@ func (UnimplementedOperatorServiceServer) HandOver(context.Context, *HandOverReq
 }
 func (UnimplementedOperatorServiceServer) BackUp(*BackUpRequest, grpc.ServerStreamingServer[BackUpResponse]) error {
 	return status.Error(codes.Unimplemented, "method BackUp not implemented")
+}
+func (UnimplementedOperatorServiceServer) NoteBackup(context.Context, *NoteBackupRequest) (*NoteBackupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method NoteBackup not implemented")
 }
 func (UnimplementedOperatorServiceServer) TakeBucket(context.Context, *TakeBucketRequest) (*TakeBucketResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method TakeBucket not implemented")
@@ -246,6 +264,24 @@ func _OperatorService_BackUp_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_BackUpServer = grpc.ServerStreamingServer[BackUpResponse]
 
+func _OperatorService_NoteBackup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NoteBackupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).NoteBackup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_NoteBackup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).NoteBackup(ctx, req.(*NoteBackupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _OperatorService_TakeBucket_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(TakeBucketRequest)
 	if err := dec(in); err != nil {
@@ -282,6 +318,10 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "HandOver",
 			Handler:    _OperatorService_HandOver_Handler,
+		},
+		{
+			MethodName: "NoteBackup",
+			Handler:    _OperatorService_NoteBackup_Handler,
 		},
 		{
 			MethodName: "TakeBucket",

@@ -683,10 +683,13 @@ type Entry struct {
 	Debit   uint64 `protobuf:"varint,4,opt,name=debit,proto3" json:"debit,omitempty"`
 	JobId   string `protobuf:"bytes,5,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	JobName string `protobuf:"bytes,6,opt,name=job_name,json=jobName,proto3" json:"job_name,omitempty"`
-	// The id of the Monero transaction, if the entry is a deposit.
+	// The id of the Monero transaction, if the entry is a deposit, or a withdrawal that is in a payout.
 	Txid string `protobuf:"bytes,7,opt,name=txid,proto3" json:"txid,omitempty"`
 	// The reason for the change, in a form that a program can act on.
-	KindCode      EntryKind `protobuf:"varint,8,opt,name=kind_code,json=kindCode,proto3,enum=assay.v1.EntryKind" json:"kind_code,omitempty"`
+	KindCode EntryKind `protobuf:"varint,8,opt,name=kind_code,json=kindCode,proto3,enum=assay.v1.EntryKind" json:"kind_code,omitempty"`
+	// The payout that has carried a withdrawal, with its address and fee. It may have carried other withdrawals too. A
+	// withdrawal that goes out in parts has its first payout.
+	Payout        *Payout `protobuf:"bytes,9,opt,name=payout,proto3" json:"payout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,6 +780,13 @@ func (x *Entry) GetKindCode() EntryKind {
 	return EntryKind_ENTRY_KIND_UNSPECIFIED
 }
 
+func (x *Entry) GetPayout() *Payout {
+	if x != nil {
+		return x.Payout
+	}
+	return nil
+}
+
 var File_assay_v1_wallet_proto protoreflect.FileDescriptor
 
 const file_assay_v1_wallet_proto_rawDesc = "" +
@@ -824,7 +834,7 @@ const file_assay_v1_wallet_proto_rawDesc = "" +
 	"\aentries\x18\x01 \x03(\v2\x0f.assay.v1.EntryR\aentries\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1d\n" +
 	"\n" +
-	"play_money\x18\x03 \x01(\bR\tplayMoney\"\xf1\x01\n" +
+	"play_money\x18\x03 \x01(\bR\tplayMoney\"\x9b\x02\n" +
 	"\x05Entry\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -833,7 +843,8 @@ const file_assay_v1_wallet_proto_rawDesc = "" +
 	"\x06job_id\x18\x05 \x01(\tR\x05jobId\x12\x19\n" +
 	"\bjob_name\x18\x06 \x01(\tR\ajobName\x12\x12\n" +
 	"\x04txid\x18\a \x01(\tR\x04txid\x120\n" +
-	"\tkind_code\x18\b \x01(\x0e2\x13.assay.v1.EntryKindR\bkindCode*\x94\x03\n" +
+	"\tkind_code\x18\b \x01(\x0e2\x13.assay.v1.EntryKindR\bkindCode\x12(\n" +
+	"\x06payout\x18\t \x01(\v2\x10.assay.v1.PayoutR\x06payout*\x94\x03\n" +
 	"\tEntryKind\x12\x1a\n" +
 	"\x16ENTRY_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12ENTRY_KIND_DEPOSIT\x10\x01\x12\x13\n" +
@@ -895,19 +906,20 @@ var file_assay_v1_wallet_proto_depIdxs = []int32{
 	9,  // 3: assay.v1.ListEntriesResponse.entries:type_name -> assay.v1.Entry
 	13, // 4: assay.v1.Entry.time:type_name -> google.protobuf.Timestamp
 	0,  // 5: assay.v1.Entry.kind_code:type_name -> assay.v1.EntryKind
-	1,  // 6: assay.v1.WalletService.GetWallet:input_type -> assay.v1.GetWalletRequest
-	3,  // 7: assay.v1.WalletService.Withdraw:input_type -> assay.v1.WithdrawRequest
-	5,  // 8: assay.v1.WalletService.CancelWithdrawal:input_type -> assay.v1.CancelWithdrawalRequest
-	7,  // 9: assay.v1.WalletService.ListEntries:input_type -> assay.v1.ListEntriesRequest
-	2,  // 10: assay.v1.WalletService.GetWallet:output_type -> assay.v1.GetWalletResponse
-	4,  // 11: assay.v1.WalletService.Withdraw:output_type -> assay.v1.WithdrawResponse
-	6,  // 12: assay.v1.WalletService.CancelWithdrawal:output_type -> assay.v1.CancelWithdrawalResponse
-	8,  // 13: assay.v1.WalletService.ListEntries:output_type -> assay.v1.ListEntriesResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	12, // 6: assay.v1.Entry.payout:type_name -> assay.v1.Payout
+	1,  // 7: assay.v1.WalletService.GetWallet:input_type -> assay.v1.GetWalletRequest
+	3,  // 8: assay.v1.WalletService.Withdraw:input_type -> assay.v1.WithdrawRequest
+	5,  // 9: assay.v1.WalletService.CancelWithdrawal:input_type -> assay.v1.CancelWithdrawalRequest
+	7,  // 10: assay.v1.WalletService.ListEntries:input_type -> assay.v1.ListEntriesRequest
+	2,  // 11: assay.v1.WalletService.GetWallet:output_type -> assay.v1.GetWalletResponse
+	4,  // 12: assay.v1.WalletService.Withdraw:output_type -> assay.v1.WithdrawResponse
+	6,  // 13: assay.v1.WalletService.CancelWithdrawal:output_type -> assay.v1.CancelWithdrawalResponse
+	8,  // 14: assay.v1.WalletService.ListEntries:output_type -> assay.v1.ListEntriesResponse
+	11, // [11:15] is the sub-list for method output_type
+	7,  // [7:11] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_wallet_proto_init() }

@@ -57,7 +57,7 @@ export interface EncodingSpec_Bfloat16 { }
 export interface EncodingSpec_Float32 { }
 export interface EncodingSpec_Int8 { }
 export interface EncodingSpec_OneBit { }
-export interface Entry { time?: string; kind: string; credit: string; debit: string; job_id: string; job_name: string; txid: string; kind_code: ("ENTRY_KIND_UNSPECIFIED" | "ENTRY_KIND_DEPOSIT" | "ENTRY_KIND_MINT" | "ENTRY_KIND_ESCROW" | "ENTRY_KIND_TOP_UP" | "ENTRY_KIND_REFUND" | "ENTRY_KIND_WITHDRAWAL" | "ENTRY_KIND_CANCELLED_WITHDRAWAL" | "ENTRY_KIND_BOOKED" | "ENTRY_KIND_ASSIGNED" | "ENTRY_KIND_REVERSED" | "ENTRY_KIND_REPAID" | "ENTRY_KIND_FEE" | "ENTRY_KIND_ROUNDING" | "ENTRY_KIND_SWEEP" | "ENTRY_KIND_COVERED"); }
+export interface Entry { time?: string; kind: string; credit: string; debit: string; job_id: string; job_name: string; txid: string; kind_code: ("ENTRY_KIND_UNSPECIFIED" | "ENTRY_KIND_DEPOSIT" | "ENTRY_KIND_MINT" | "ENTRY_KIND_ESCROW" | "ENTRY_KIND_TOP_UP" | "ENTRY_KIND_REFUND" | "ENTRY_KIND_WITHDRAWAL" | "ENTRY_KIND_CANCELLED_WITHDRAWAL" | "ENTRY_KIND_BOOKED" | "ENTRY_KIND_ASSIGNED" | "ENTRY_KIND_REVERSED" | "ENTRY_KIND_REPAID" | "ENTRY_KIND_FEE" | "ENTRY_KIND_ROUNDING" | "ENTRY_KIND_SWEEP" | "ENTRY_KIND_COVERED"); payout?: Payout; }
 export interface EscapeChance { wrong_updates: number; chance: number; }
 export interface Evidence { task?: Task; wrong?: Receipt; true_hash: string; witnesses: Receipt[]; job?: JobStart; }
 export interface Extension { id: string; rounds: number; budget?: string; accept_suspect_tasks: boolean; }
@@ -73,21 +73,23 @@ export interface GetBlobResponse { data: string; }
 export interface GetChallengeRequest { role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); }
 export interface GetChallengeResponse { registered: boolean; challenge: string; difficulty: string; expire_time?: string; }
 export interface GetClusterRequest { }
-export interface GetClusterResponse { cluster_id: string; leader: string; coordinators: Coordinator[]; peers: Peer[]; treasury?: Treasury; bucket_trouble: string; }
-export interface GetEarningsRequest { page_token: string; }
-export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; referee: boolean; probation_tasks: number; invited: boolean; }
+export interface GetClusterResponse { cluster_id: string; leader: string; coordinators: Coordinator[]; peers: Peer[]; treasury?: Treasury; bucket_trouble: string; last_backup_time?: string; referee_queues: RefereeQueue[]; }
+export interface GetEarningsRequest { page_token: string; by_job: boolean; }
+export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; referee: boolean; probation_tasks: number; invited: boolean; earned: string; returned: string; vested_by_job: Record<string, string>; watch_series: number; }
 export interface GetEvidenceRequest { peer_id: string; }
 export interface GetEvidenceResponse { evidence?: Evidence; }
 export interface GetJobHistoryRequest { id: string; }
 export interface GetJobHistoryResponse { losses: LossPoint[]; validations: Validation[]; incidents: Incident[]; names: Record<string, string>; }
 export interface GetJobRequest { id: string; }
 export interface GetJobResponse { job?: Job; }
+export interface GetMachinesRequest { codes: string[]; }
+export interface GetMachinesResponse { machines: Machine[]; treasury?: Treasury; }
 export interface GetMarketRequest { }
 export interface GetMarketResponse { price: string; play_money: boolean; invite_only: boolean; min_stake: string; probation_tasks: number; workers: number; for_anyone?: WaitingWork; for_invited?: WaitingWork; }
 export interface GetParcelRequest { pass?: Pass; }
 export interface GetParcelResponse { chunk: string; }
 export interface GetPeerEarningsRequest { peer_id: string; }
-export interface GetPeerEarningsResponse { earnings: Earning[]; why_unpaid: string; }
+export interface GetPeerEarningsResponse { earnings: Earning[]; why_unpaid: string; balances?: GetEarningsResponse; }
 export interface GetStakeAddressRequest { }
 export interface GetStakeAddressResponse { address: string; }
 export interface GetTermsRequest { }
@@ -133,6 +135,7 @@ export interface LossSpec_CrossEntropy { label_smoothing?: number; class_weights
 export interface LossSpec_Graph { output?: string; }
 export interface LossSpec_L1 { }
 export interface LossSpec_Mse { }
+export interface Machine { refusal: string; peer?: Peer; balances?: GetEarningsResponse; leave_time?: string; leave_cause: string; expire_time?: string; }
 export interface Model { hash: string; name: string; parameters: string; warnings: string[]; pretrained: boolean; public: boolean; base_bytes: string; }
 export interface ModelSpec { linear?: ModelSpec_Linear; mlp?: ModelSpec_Mlp; cnn?: ModelSpec_Cnn; resnet?: ModelSpec_Resnet; gpt?: ModelSpec_Gpt; onnx?: ModelSpec_Onnx; pretrained?: ModelSpec_Pretrained; lora?: ModelSpec_Lora; init?: ModelSpec_Init; freeze: string[]; }
 export interface ModelSpec_Base { path?: string; hash?: string; }
@@ -145,6 +148,8 @@ export interface ModelSpec_Mlp { hidden: number[]; }
 export interface ModelSpec_Onnx { path?: string; hash?: string; accept_folded?: boolean; revision?: number; parameters: string[]; base?: ModelSpec_Base; }
 export interface ModelSpec_Pretrained { source?: string; hash?: string; name?: string; commit?: string; base_hash?: string; config_hash?: string; tokenizer_hash?: string; template_hash?: string; }
 export interface ModelSpec_Resnet { depth?: number; width?: number; }
+export interface NoteBackupRequest { age?: string; }
+export interface NoteBackupResponse { }
 export interface OptimizerSpec { sgd?: OptimizerSpec_Sgd; adam?: OptimizerSpec_Adam; adamw?: OptimizerSpec_Adam; }
 export interface OptimizerSpec_Adam { lr?: number; betas: number[]; eps?: number; weight_decay?: number; }
 export interface OptimizerSpec_Sgd { lr?: number; momentum?: number; nesterov?: boolean; weight_decay?: number; }
@@ -156,7 +161,7 @@ export interface Pass { number: string; secret: string; patience_millis: string;
 export interface PausePayoutsRequest { undo: boolean; request_id: string; }
 export interface PausePayoutsResponse { }
 export interface Payout { batch: string; time?: string; state: ("PAYOUT_STATE_UNSPECIFIED" | "PAYOUT_STATE_SENDING" | "PAYOUT_STATE_MINED" | "PAYOUT_STATE_CONFIRMED" | "PAYOUT_STATE_VOID"); account: string; address: string; amount: string; fee: string; txid: string; tx_key: string; address_amount: string; }
-export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING" | "PEER_ACTIVITY_LOADING"); referee: boolean; probation_tasks: number; }
+export interface Peer { id: string; role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); connected: boolean; banned: boolean; status: string; hardware: string; tasks: string; audits_passed: string; verified: string; pending: string; earned: string; forfeited: string; convictions: number; reputation: number; reliability: number; drained: boolean; payout_address: string; subnet: string; stake: string; gpus: GPU[]; relay: string; name: string; convict_time?: string; activity: ("PEER_ACTIVITY_UNSPECIFIED" | "PEER_ACTIVITY_NOT_CONNECTED" | "PEER_ACTIVITY_BANNED" | "PEER_ACTIVITY_DRAINING" | "PEER_ACTIVITY_DRAINED" | "PEER_ACTIVITY_PAUSED" | "PEER_ACTIVITY_IDLE" | "PEER_ACTIVITY_STANDING_BY" | "PEER_ACTIVITY_TRAINING" | "PEER_ACTIVITY_AUDITING" | "PEER_ACTIVITY_RELAYING" | "PEER_ACTIVITY_LOADING"); referee: boolean; probation_tasks: number; convicted: boolean; ban_reason: string; }
 export interface ProofOfWork { challenge: string; nonce: string; digest: string; }
 export interface PutBlobRequest { data: string; }
 export interface PutBlobResponse { hash: string; }
@@ -168,6 +173,7 @@ export interface QuoteJobResponse { work: string; audits: string; fee: string; t
 export interface Receipt { public_key: string; update_hash: string; signature: string; tag?: Tag; }
 export interface RecognizeTokenRequest { id: string; nonce: string; }
 export interface RecognizeTokenResponse { proof: string; }
+export interface RefereeQueue { job_id: string; job_name: string; tasks: number; }
 export interface RefuseWithdrawalRequest { account: string; request_id: string; }
 export interface RefuseWithdrawalResponse { amount: string; }
 export interface RegisterRequest { role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); proof?: ProofOfWork; invitation?: string; request_id: string; payout_address: string; }
@@ -188,6 +194,8 @@ export interface RevokeInvitationRequest { id: string; request_id: string; }
 export interface RevokeInvitationResponse { }
 export interface RevokeTokenRequest { id: string; request_id: string; }
 export interface RevokeTokenResponse { ended_sessions: Token[]; remaining: Token[]; invitations: Invitation[]; }
+export interface RevokeWatchCodesRequest { series: number; }
+export interface RevokeWatchCodesResponse { }
 export interface RoundRecord { round: number; tasks: TaskRecord[]; kept: number[]; loss: number; model_hash: string; exponent: number; }
 export interface RoundSummary { round: number; loss: number; sealed: boolean; workers: number[]; kept: number[]; audited: number[]; }
 export interface ScheduleSpec { constant?: ScheduleSpec_Constant; linear?: ScheduleSpec_Linear; cosine?: ScheduleSpec_Cosine; step?: ScheduleSpec_Step; warmup?: number; }
@@ -271,6 +279,7 @@ export interface Calls {
   "EarningsService/GetEarnings": [GetEarningsRequest, GetEarningsResponse];
   "EarningsService/GetStakeAddress": [GetStakeAddressRequest, GetStakeAddressResponse];
   "EarningsService/ListEarnings": [ListEarningsRequest, ListEarningsResponse];
+  "EarningsService/RevokeWatchCodes": [RevokeWatchCodesRequest, RevokeWatchCodesResponse];
   "EarningsService/SetPayoutAddress": [SetPayoutAddressRequest, SetPayoutAddressResponse];
   "EarningsService/Unstake": [UnstakeRequest, UnstakeResponse];
   "JobService/CancelJob": [CancelJobRequest, CancelJobResponse];
@@ -294,6 +303,7 @@ export interface Calls {
   "LedgerService/RefuseWithdrawal": [RefuseWithdrawalRequest, RefuseWithdrawalResponse];
   "LedgerService/ReplacePayout": [ReplacePayoutRequest, ReplacePayoutResponse];
   "LedgerService/ReverseTransaction": [ReverseTransactionRequest, ReverseTransactionResponse];
+  "MachineService/GetMachines": [GetMachinesRequest, GetMachinesResponse];
   "MarketService/GetMarket": [GetMarketRequest, GetMarketResponse];
   "ModelService/AddModel": [AddModelRequest, AddModelResponse];
   "ModelService/ListModels": [ListModelsRequest, ListModelsResponse];
@@ -301,6 +311,7 @@ export interface Calls {
   "OperatorService/AddCoordinator": [AddCoordinatorRequest, AddCoordinatorResponse];
   "OperatorService/BackUp": [BackUpRequest, BackUpResponse];
   "OperatorService/HandOver": [HandOverRequest, HandOverResponse];
+  "OperatorService/NoteBackup": [NoteBackupRequest, NoteBackupResponse];
   "OperatorService/RemoveCoordinator": [RemoveCoordinatorRequest, RemoveCoordinatorResponse];
   "OperatorService/TakeBucket": [TakeBucketRequest, TakeBucketResponse];
   "RegistrationService/GetChallenge": [GetChallengeRequest, GetChallengeResponse];

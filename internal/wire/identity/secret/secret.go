@@ -29,7 +29,7 @@ const (
 
 var (
 	wholeSecret  = regexp.MustCompile(`^assay_(token|invite)_([0-9a-f]{12})_([A-Z2-7]{26})$`)
-	secretInText = regexp.MustCompile(`(assay_(?:token|invite)_[0-9a-f]*_)[A-Za-z0-9]+`)
+	secretInText = regexp.MustCompile(`(assay_(?:token|invite|watch)_[0-9a-f]*_)[A-Za-z0-9]+`)
 )
 
 // A Secret is a token or an invitation. The zero Secret stands for no secret.

@@ -1,14 +1,16 @@
 // This is the dashboard's entry point. It signs the visitor in, and shows the page that the URL's fragment names.
 
 /** @import { Page, Session } from "./widgets.js" */
-import { showFailure } from "../kit/actions.js";
-import { ApiError, fetchJSON, messageOf, poll } from "../kit/api.js";
+import { actionButton, showFailure } from "../kit/actions.js";
+import { ApiError, fetchJSON, messageOf, pinSession, poll } from "../kit/api.js";
 import { h, pageElement } from "../kit/dom.js";
 import { brand, field, footnote, form, notice, themeButton } from "../kit/parts.js";
 import { chatPage } from "./chat.js";
 import { jobPage } from "./job.js";
+import { machinesPage } from "./machines.js";
 import { moneyPage } from "./money.js";
 import { newJobPage } from "./new.js";
+import { operatorPage } from "./operator.js";
 import { jobsPage, overviewPage } from "./overview.js";
 import { testPage } from "./test.js";
 import { workerPage, workersPage } from "./workers.js";
@@ -27,8 +29,12 @@ const routes = [
   [/^workers$/, "workers", workersPage],
   [/^workers\/(\w+)$/, "workers", workerPage],
   [/^money$/, "money", moneyPage],
+  [/^machines$/, "machines", machinesPage],
+  [/^operator$/, "operator", operatorPage],
+  [/^operator\/(fees)$/, "operator", moneyPage],
 ];
 const tabs = { "": "Overview", jobs: "Jobs", new: "New job", workers: "Workers", money: "Money" };
+Object.assign(tabs, { machines: "Machines", operator: "Operator" });
 
 /** @type {Session} */
 let session;
@@ -38,7 +44,20 @@ let leaving = new AbortController();
 /** @param {Session} next */
 function setSession(next) {
   session = next;
+  pinSession(next.id);
+  if (next.id && next.account) localStorage.setItem("signed-in", "yes");
   showPage();
+}
+
+/** Asks who is signed in, since a session may end at any time, and all tabs share it. It shows any change. */
+async function checkSession() {
+  const asked = session;
+  /** @type {Session} */
+  const next = await fetchJSON("session").catch(() => asked); // The page's own requests report an outage.
+  if (asked !== session || (next.id === asked.id && next.account === asked.account)) return;
+  setSession(next);
+  if (next.account && asked.account && next.account !== asked.account)
+    showFailure(`another tab has signed in as ${next.account}, so this page no longer shows ${asked.account}.`);
 }
 
 function signInCard() {
@@ -48,6 +67,8 @@ function signInCard() {
     "card narrow",
     h("h1", "", "Sign in"),
     h("p", "soft", "Train on machines that nobody has to trust."),
+    localStorage.getItem("signed-in") &&
+      notice("Your session has ended, because its time ran out or its token was revoked. Your jobs go on."),
     form(
       async ({ token }) =>
         void setSession(await fetchJSON("session", { method: "POST", body: JSON.stringify({ token }) })),
@@ -64,22 +85,29 @@ function signInCard() {
 
 /** @param {string | undefined} current the tab to highlight */
 function showHeader(current) {
-  const signOut = () =>
-    fetchJSON("session", { method: "DELETE" }).then(setSession, (error) => {
-      pageElement("#trouble").textContent = `Not signed out: ${messageOf(error)}.`;
+  const signOut = async () => {
+    /** @type {Session} */
+    const next = await fetchJSON("session", { method: "DELETE" }).catch((error) => {
+      throw new Error(`you are not signed out: ${messageOf(error)}.`);
     });
-  const links = Object.entries(tabs).map(([tab, label]) =>
+    localStorage.removeItem("signed-in");
+    setSession(next);
+  };
+  const shownTabs = session.account
+    ? Object.entries(tabs).filter(([tab]) => tab !== "operator" || session.admin)
+    : Object.entries({ "": "Sign in", machines: "Machines" });
+  const links = shownTabs.map(([tab, label]) =>
     h("a", { href: `#/${tab}`, "aria-current": tab === current && "page" }, label),
   );
   pageElement("header").replaceChildren(
     brand(),
-    session.account && h("nav", "", links),
+    h("nav", "", links),
     h(
       "div",
       "row end",
       h("span", "soft small", session.secured ? session.account : "Local cluster"),
       themeButton(),
-      session.secured && session.account && h("button", { class: "quiet", onclick: signOut }, "Sign out"),
+      session.secured && session.account && actionButton("Sign out", signOut, { class: "quiet" }),
     ),
   );
 }
@@ -95,18 +123,18 @@ async function showPage() {
   showHeader(tab);
   showFailure();
   pageElement("#trouble").textContent = "";
-  pageElement("main").replaceChildren(session.account ? root : signInCard());
+  const maySee = session.account || page === machinesPage;
+  pageElement("main").replaceChildren(maySee ? root : signInCard());
   (document.getElementById("token") ?? pageElement("main")).focus({ preventScroll: true });
   scrollTo(0, 0);
-  if (!session.account) return;
+  if (!maySee) return;
   document.title = `${Reflect.get(tabs, tab ?? "")} · Assay`;
   try {
     if (!page) throw new Error("there is no such page");
     await page({ root, signal, session, id: pattern?.exec(path)?.[1] ?? "" });
   } catch (error) {
     if (signal.aborted) return;
-    if (error instanceof ApiError && error.code === "unauthenticated") setSession({ ...session, account: "" });
-    else root.replaceChildren(notice(messageOf(error), "bad"), h("a", { href: "#/" }, "Back to the overview"));
+    root.replaceChildren(notice(messageOf(error), "bad"), h("a", { href: "#/" }, "Back to the overview"));
     if (!(error instanceof ApiError) && page) throw error;
   }
 }
@@ -115,5 +143,7 @@ async function showPage() {
 poll(new AbortController().signal, 1000, async () => {
   setSession(await fetchJSON("session"));
   addEventListener("hashchange", showPage);
+  addEventListener("signedout", checkSession);
+  addEventListener("visibilitychange", () => document.hidden || checkSession());
   return false;
 });

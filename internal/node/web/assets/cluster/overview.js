@@ -69,7 +69,7 @@ function convictions({ peers }) {
       latest.slice(0, 5),
       "Nobody has been convicted.",
       ["Who", (p) => peerLink(p.id, p.name)],
-      ["State", (p) => (p.banned ? badge("banned", "bad") : badge("pardoned"))],
+      ["State", (p) => (p.convicted ? badge("banned", "bad") : badge("pardoned"))],
       ["When", (p) => ago(p.convict_time), "number"],
     ),
   );

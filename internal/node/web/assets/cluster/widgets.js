@@ -3,7 +3,7 @@ import { h } from "../kit/dom.js";
 import { enumWord } from "../kit/format.js";
 import { badge, card, copyable, footnote, table } from "../kit/parts.js";
 
-/** @typedef {{secured: boolean, account: string, admin: boolean, join: string}} Session */
+/** @typedef {{secured: boolean, account: string, admin: boolean, join: string, id: string}} Session */
 /** @typedef {{image: string, text: string, cells: string[], label: string}} Sample */
 
 /**

@@ -3,24 +3,12 @@
 import { ApiError, call, poll } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
 import { capitalize, count, currency, enumWord, hex, percent, plural, total, when } from "../kit/format.js";
-import { badge, card, copyable, facts, footnote, money, notice, table, tiles } from "../kit/parts.js";
-import { activityBadge, earningsCards, gpuCards, probationTile, readings, title } from "../kit/peers.js";
+import { card, copyable, facts, footnote, money, table, tiles } from "../kit/parts.js";
+import { earningsCards, gpuCards, gpuLines, moneyCard, probationTile, stateBadges, unpaidNote } from "../kit/peers.js";
+import { matches, reasons, title } from "../kit/standing.js";
 import { addWorkerCard, connected, peerLink } from "./widgets.js";
 
 const maxRows = 100;
-
-/** @param {Peer} p */
-function statusBadge(p) {
-  if (p.banned) return badge(p.convictions > 0 ? "convicted" : "banned", "bad");
-  if (!p.connected) return badge("away");
-  return activityBadge(p.activity);
-}
-
-/** @param {Peer} p */
-const hardware = (p) =>
-  p.gpus.length > 0
-    ? p.gpus.map((g) => h("div", "", g.model, " ", h("span", "soft", readings(g).filter(Boolean).join(", "))))
-    : p.hardware;
 
 /**
  * Lists the peers, with convicted peers first and then connected peers. The visitor can filter the list.
@@ -43,7 +31,7 @@ export function workersPage({ root, signal, session }) {
     const collator = new Intl.Collator("en", { numeric: true });
     peers.sort(
       (a, b) =>
-        Number(b.banned && b.convictions > 0) - Number(a.banned && a.convictions > 0) ||
+        Number(b.convicted) - Number(a.convicted) ||
         Number(b.connected) - Number(a.connected) ||
         collator.compare(a.name || a.id, b.name || b.id),
     );
@@ -53,24 +41,20 @@ export function workersPage({ root, signal, session }) {
         ["Workers", count(workers.length), plural(workers.flatMap((w) => w.gpus).length, "GPU")],
         ["Verifiers", connected(peers, "verifier").length, `${plural(referees.length, "referee")} among them`],
         ["Relays", connected(peers, "relay").length],
-        ["Convicted", peers.filter((p) => p.banned && p.convictions > 0).length],
+        ["Convicted", peers.filter((p) => p.convicted).length],
       ),
       workers.length === 0 && addWorkerCard(session, leader),
     );
     redraw = () => {
-      const found = peers.filter((p) =>
-        `${p.id} ${p.name} ${enumWord(p.role)} ${title(p)} ${p.hardware} ${p.status}`
-          .toLowerCase()
-          .includes(filter.value.trim().toLowerCase()),
-      );
+      const found = peers.filter((p) => matches(p, filter.value));
       show(
         list,
         table(
           found.slice(0, maxRows),
           "There are none.",
           ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", title(p))]],
-          ["Status", (p) => [statusBadge(p), p.connected && h("div", "small soft", p.status)]],
-          ["Hardware", hardware, "optional"],
+          ["Status", (p) => [stateBadges(p), h("div", "small soft", p.ban_reason || (p.connected && p.status))]],
+          ["Hardware", (p) => gpuLines(p) || p.hardware, "optional"],
           ["Reputation", (p) => percent(p.reputation), "number optional"],
           ["Tasks", (p) => count(total(p.tasks, p.verified).toString()), "number optional"],
           ["Audits passed", (p) => count(p.audits_passed), "number optional"],
@@ -130,7 +114,7 @@ export function workerPage({ root, signal, session, id }) {
   return poll(signal, 2000, async () => {
     const [{ peers, treasury }, pay] = await Promise.all([
       call("ClusterService/GetCluster"),
-      session.admin && call("ClusterService/GetPeerEarnings", { peer_id: id }),
+      session.admin ? call("ClusterService/GetPeerEarnings", { peer_id: id }) : undefined,
     ]);
     const [p, unit] = [peers.find((p) => p.id === id), currency(treasury?.play_money)];
     if (!p) throw new ApiError({ code: "not_found", message: "the cluster knows no such worker" });
@@ -142,19 +126,17 @@ export function workerPage({ root, signal, session, id }) {
     }
     show(
       root,
-      h("div", "row", h("h1", "", p.name || `${capitalize(title(p))} ${id.slice(0, 8)}`), statusBadge(p)),
-      p.connected && h("p", "soft", `${capitalize(p.status)}.`),
+      h("div", "row", h("h1", "", p.name || `${capitalize(title(p))} ${id.slice(0, 8)}`), stateBadges(p)),
+      reasons(p).map((reason) => h("p", p.banned ? "notice bad" : "soft", `${capitalize(reason)}.`)),
       tiles(
         ["Reputation", percent(p.reputation), `reliability ${percent(p.reliability)}`],
         ["Tasks", count(p.tasks), `${count(p.verified)} verified for others`],
         ["Audits passed", count(p.audits_passed), plural(p.convictions, "conviction")],
         !p.banned && probationTile(p.probation_tasks),
-        session.admin && ["Earned", money(p.earned), [`${unit}, and `, money(p.pending), " pending"]],
-        p.forfeited !== "0" && ["Forfeited", money(p.forfeited), unit],
       ),
-      pay && notice(pay.why_unpaid && `Not paid out: ${pay.why_unpaid}.`),
       evidence && evidenceCard(p, evidence),
       gpuCards(p.gpus),
+      pay?.balances && moneyCard("Its money", [pay.balances], treasury, unpaidNote(pay.why_unpaid)),
       pay && earningsCards(pay.earnings, unit),
       card(
         "Details",
@@ -165,9 +147,8 @@ export function workerPage({ root, signal, session, id }) {
           ["Relay", p.relay && peerLink(p.relay, "")],
           ["Subnet", p.subnet],
           ["Payout address", p.payout_address && h("code", "", p.payout_address)],
-          ["Stake", p.stake !== "0" && [money(p.stake), ` ${unit}`]],
         ),
-        !session.admin && footnote("Its money is shown to an admin, and to its owner on the worker's own page."),
+        !session.admin && footnote("Its money is shown to an admin, and to its owner under Machines."),
       ),
     );
   });

@@ -50,6 +50,29 @@ export function uploadMessageOf(error) {
   return violation && ["file", "hash"].includes(violation.field) ? violation.description : messageOf(error);
 }
 
+let shownSession = "";
+
+/**
+ * Ties all further requests to the session that the page shows. If another tab signs in anew, they are then refused.
+ * @param {string} id
+ */
+export function pinSession(id) {
+  shownSession = id;
+}
+
+/**
+ * Is like fetch, for a path under /api/. If the page's session has ended, the window gets the event signedout.
+ * @param {string} path
+ * @param {RequestInit} [init]
+ */
+export async function fetchAPI(path, init) {
+  const [headers, needsSession] = [new Headers(init?.headers), path !== "session"];
+  if (needsSession) headers.set("Assay-Session", shownSession);
+  const response = await fetch(`/api/${path}`, { ...init, headers });
+  if (needsSession && response.status === 401) dispatchEvent(new Event("signedout"));
+  return response;
+}
+
 /**
  * Sends a request to a path under /api/, and returns the JSON reply. It throws an ApiError if the request fails.
  * @template T
@@ -61,7 +84,7 @@ export async function fetchJSON(path, init) {
   const unreachable = () => {
     throw new ApiError({ code: "unavailable", message: "there is no answer from this address" });
   };
-  const response = await fetch(`/api/${path}`, init).catch(unreachable);
+  const response = await fetchAPI(path, init).catch(unreachable);
   const body = await response.json().catch(unreachable);
   if (!response.ok) throw new ApiError(body);
   return body;

@@ -55,9 +55,12 @@ export function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+/** @param {Node | undefined} node */
+const keyOf = (node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
+
 /**
  * Updates an element's children to match the given children. It changes only what differs, so that focus, selection and
- * scrolling survive a refresh.
+ * scrolling survive a refresh. A child with a data-key only ever takes the place of the child that has the same key.
  * @param {Element} parent
  * @param {Child[]} children
  */
@@ -65,7 +68,11 @@ export function show(parent, ...children) {
   const wanted = nodes(children);
   for (const [i, next] of wanted.entries()) {
     const old = parent.childNodes[i];
-    if (!old) parent.append(next);
+    if (keyOf(next) && keyOf(next) !== keyOf(old)) {
+      const same = [...parent.childNodes].slice(i).find((node) => keyOf(node) === keyOf(next));
+      parent.insertBefore(same ?? next, old ?? null);
+      if (same instanceof Element && next instanceof Element) updateElement(same, next);
+    } else if (!old) parent.append(next);
     else if (old.nodeName !== next.nodeName) old.replaceWith(next);
     else if (old instanceof Element && next instanceof Element) updateElement(old, next);
     else if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;

@@ -57,13 +57,14 @@ export function roundedXMR(piconero, up = false) {
 }
 
 /**
- * Parses an amount that a visitor typed into the field named amount.
+ * Parses an amount that a visitor typed into a field.
  * @param {string} text in XMR
+ * @param {string} [name] the field's name
  * @returns {string} piconero
  */
-export function parseAmount(text) {
+export function parseAmount(text, name = "amount") {
   const [, whole, fraction = ""] = /^(\d{0,7})(?:\.(\d{1,12}))?$/.exec(text.trim()) ?? [];
-  if (!whole && !fraction) throw fieldError("amount", "must be XMR with up to 12 decimals after a point, such as 0.25");
+  if (!whole && !fraction) throw fieldError(name, "must be XMR with up to 12 decimals after a point, such as 0.25");
   return String(BigInt(whole + fraction.padEnd(12, "0")));
 }
 

@@ -1,10 +1,12 @@
 // This module draws a peer's GPUs, earnings and payouts, for both the dashboard and a worker's own page.
 
-/** @import { Earning, Payout, Peer } from "../api" */
+/** @import { Earning, GetEarningsResponse, IncomingDeposit, Payout, Peer, Treasury } from "../api" */
+/** @import { Child } from "./dom.js" */
 import { bars } from "./charts.js";
 import { h } from "./dom.js";
-import { bytes, count, enumWord, exactXMR, total, when } from "./format.js";
+import { bytes, capitalize, count, currency, enumWord, exactXMR, plural, total, when } from "./format.js";
 import { badge, card, copyable, facts, footnote, meter, money, table } from "./parts.js";
+import { payOf, stateWords, sumBalances } from "./standing.js";
 
 /**
  * A Gpu describes one graphics card. A reading that the card does not give is missing or null.
@@ -28,11 +30,22 @@ const reading = (value, unit) => (typeof value === "number" ? `${Math.round(valu
  * Returns a GPU's load, temperature and power as text, with "" for each reading that is missing.
  * @param {Gpu} gpu
  */
-export const readings = (gpu) => [
+const readings = (gpu) => [
   reading(gpu.load && 100 * gpu.load, "%"),
   reading(gpu.celsius, " °C"),
   reading(gpu.watts, " W"),
 ];
+
+/**
+ * Returns a line for each of a peer's GPUs, with its readings, or false if the peer has none.
+ * @param {Peer} p
+ */
+export const gpuLines = ({ gpus }) =>
+  gpus.length > 0 &&
+  gpus.map((gpu) => {
+    const memory = gpu.used_bytes && `${bytes(gpu.used_bytes)} of ${bytes(gpu.memory_bytes)}`;
+    return h("div", "", gpu.model, " ", h("span", "soft", [...readings(gpu), memory].filter(Boolean).join(", ")));
+  });
 
 /** @param {Gpu[]} gpus */
 export function gpuCards(gpus) {
@@ -56,8 +69,53 @@ export function gpuCards(gpus) {
   );
 }
 
-/** @param {Earning} e */
-const pay = (e) => total(e.pending, e.vested);
+/**
+ * Returns the card that accounts for all the money of some peers, to the last piconero.
+ * @param {string} title
+ * @param {GetEarningsResponse[]} balances
+ * @param {Treasury | undefined} treasury
+ * @param {Child[]} remarks
+ */
+export function moneyCard(title, balances, treasury, ...remarks) {
+  const [sum, real] = [sumBalances(balances), !treasury?.play_money];
+  const until = balances.length === 1 && balances[0].unbond_time ? `, until ${when(balances[0].unbond_time)}` : "";
+  /** @type {(name: keyof typeof sum, label: string, remark: string, sign?: string) => Child} */
+  const line = (name, label, remark, sign = "") =>
+    h(
+      "tr",
+      { "data-amount": name },
+      h("th", { scope: "row" }, label, h("div", "small soft", remark)),
+      h("td", "number", sum[name] > 0n && sign, exactXMR(sum[name])),
+    );
+  const lines = [
+    line("earned", "Earned", "Pay that has vested, and compensation"),
+    sum.returned > 0n && line("returned", "Returned", "Your own stake or bond, given back", "+"),
+    real && line("paid", "Paid out", "What payouts have sent to you", "−"),
+    real && line("fees", "Network fees", "Your shares of the payouts' fees", "−"),
+    line("vested", "Vested", "Yours for good, and in no payout yet"),
+    line("pending", "Pending", "Pay that a rewind or a conviction can still take"),
+    real && line("stake", "Staked", "A conviction takes it"),
+    sum.unbonding > 0n && line("unbonding", "Unbonding", `Unstaked, and still at risk${until}`),
+    sum.forfeited > 0n && line("forfeited", "Forfeited", "Taken by a conviction"),
+  ];
+  return card(`${title}, in ${currency(!real)}`, h("table", "statement", h("tbody", "", ...lines)), ...remarks);
+}
+
+/** @param {string} why why vested money has not been paid out, or "" */
+export const unpaidNote = (why) => why && footnote(`Not paid out: ${why}.`);
+
+/**
+ * Lists the deposits that have been seen and not yet credited, or returns false if there are none.
+ * @param {IncomingDeposit[]} incoming
+ * @param {Treasury | undefined} treasury
+ */
+export function incomingTable(incoming, treasury) {
+  const state = (/** @type {IncomingDeposit} */ d) =>
+    d.refusal
+      ? [badge("held", "warn"), ` ${capitalize(d.refusal)}.`]
+      : [badge("on its way", "live"), ` ${d.confirmations} of ${treasury?.confirmations} blocks`];
+  return incoming.length > 0 && table(incoming, "", ["Deposit", (d) => `${exactXMR(d.amount)} XMR`], ["State", state]);
+}
 
 /**
  * Says how many tasks of a day's earnings were not paid, for each cause.
@@ -65,12 +123,12 @@ const pay = (e) => total(e.pending, e.vested);
  */
 function unpaid({ unpaid: u }) {
   const causes = [
-    [u?.late, "came after another's"],
-    [u?.unusable, "had a broken upload"],
-    [u?.abandoned, "were rewound or unfinished"],
-    [u?.convicted, "were forfeited"],
+    [u?.late, "unpaid for coming after another's"],
+    [u?.unusable, "unpaid for a broken upload"],
+    [u?.abandoned, "rewound or unfinished"],
+    [u?.convicted, "forfeited"],
   ];
-  return causes.flatMap(([n, why]) => (Number(n) > 0 ? [`${count(Number(n))} ${why}`] : [])).join(", ");
+  return causes.flatMap(([n, why]) => (Number(n) > 0 ? [`${plural(Number(n), "task")} ${why}`] : [])).join(", ");
 }
 
 /**
@@ -81,7 +139,7 @@ function unpaid({ unpaid: u }) {
 export function earningsCards(earnings, unit) {
   const days = Array.from({ length: 28 }, (_, i) => {
     const date = new Date(Date.now() - (27 - i) * 86400e3);
-    const sum = total(...earnings.filter((e) => date.toISOString().startsWith(e.day)).map(pay));
+    const sum = total(...earnings.filter((e) => date.toISOString().startsWith(e.day)).map(payOf));
     return {
       name: date.toLocaleDateString("en-GB", { day: "numeric", month: "short", timeZone: "UTC" }),
       value: Number(sum) / 1e12,
@@ -93,13 +151,16 @@ export function earningsCards(earnings, unit) {
     card(
       "Earnings by job",
       table(
-        earnings.slice(0, 30),
+        earnings.filter((e) => e.job_id || payOf(e) > 0n).slice(0, 30),
         "Nothing has been earned yet. Work is paid when its segment is sealed.",
         ["Day", (e) => e.day.replaceAll("-", "\u2011")],
-        ["Job", (e) => e.job_name || e.job_id || "none"],
-        ["Tasks", (e) => count(e.tasks), "number"],
-        [unit, (e) => money(pay(e)), "number"],
-        ["Unpaid tasks", unpaid, "soft"],
+        ["Job", (e) => [e.job_name || e.job_id.slice(0, 8) || "none", h("div", "small soft", unpaid(e))]],
+        ["Paid tasks", (e) => count(e.tasks), "number optional"],
+        [
+          unit,
+          (e) => [money(payOf(e)), e.compensation !== "0" && h("div", "small soft", money(e.compensation), " made up")],
+          "number",
+        ],
       ),
     ),
   ];
@@ -114,7 +175,7 @@ export function payoutsCard(payouts) {
   const proof = (/** @type {Payout} */ p) =>
     h(
       "details",
-      "",
+      { "data-key": p.txid },
       h(
         "summary",
         "",
@@ -140,12 +201,6 @@ export function payoutsCard(payouts) {
 }
 
 /**
- * Returns the word by which people know a peer's role.
- * @param {Peer} p
- */
-export const title = (p) => (p.referee ? "referee" : enumWord(p.role));
-
-/**
  * Returns the tile that says how much of a key's probation is left, or false if the key is not on probation.
  * @param {number} tasksLeft
  * @returns {false | [string, string, string]}
@@ -153,19 +208,18 @@ export const title = (p) => (p.referee ? "referee" : enumWord(p.role));
 export const probationTile = (tasksLeft) =>
   tasksLeft > 0 && ["Probation", count(tasksLeft), "tasks left, each computed twice and paid in full"];
 
-/** @type {Peer["activity"][]} */
-const workingActivities = ["PEER_ACTIVITY_TRAINING", "PEER_ACTIVITY_AUDITING", "PEER_ACTIVITY_RELAYING"];
+const stateTones = {
+  working: "good",
+  idle: "warn",
+  "on probation": "live",
+  convicted: "bad",
+  banned: "bad",
+  stopped: "bad",
+  "not connected": "warn",
+};
 
-/**
- * Returns the badge that says whether a connected peer is working or idle. A leader of an older release reports no
- * activity, and then the badge says only that the peer is connected.
- * @param {Peer["activity"]} activity
- */
-export function activityBadge(activity) {
-  if (activity === "PEER_ACTIVITY_UNSPECIFIED") return badge("connected");
-  if (activity === "PEER_ACTIVITY_LOADING") return badge("loading");
-  return isWorking(activity) ? badge("working", "good") : badge("idle", "warn");
-}
+/** @param {string} word */
+export const stateBadge = (word) => badge(word, Reflect.get(stateTones, word));
 
-/** @param {Peer["activity"]} activity */
-export const isWorking = (activity) => workingActivities.includes(activity);
+/** @param {Peer} p */
+export const stateBadges = (p) => h("div", "badges", stateWords(p).map(stateBadge));

@@ -1,6 +1,6 @@
 // This module reads the API's streamed replies, which have one JSON value on each line.
 
-import { ApiError } from "./api.js";
+import { ApiError, fetchAPI } from "./api.js";
 
 /**
  * Posts a JSON request to a path under /api/, and yields each line of the reply as it arrives. It throws an ApiError if
@@ -14,7 +14,7 @@ export async function* streamJSON(path, request, signal) {
   const broken = () => {
     throw new ApiError({ code: "unavailable", message: "the connection to the coordinator broke" });
   };
-  const response = await fetch(`/api/${path}`, { method: "POST", body: JSON.stringify(request), signal }).catch(broken);
+  const response = await fetchAPI(path, { method: "POST", body: JSON.stringify(request), signal }).catch(broken);
   if (!response.ok || !response.body) throw new ApiError(await response.json().catch(broken));
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ; ) {

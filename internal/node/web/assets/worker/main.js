@@ -6,8 +6,18 @@
 import { call, fetchJSON, messageOf, poll } from "../kit/api.js";
 import { h, pageElement, show } from "../kit/dom.js";
 import { ago, capitalize, count, currency, duration, figure, percent } from "../kit/format.js";
-import { badge, brand, card, facts, money, notice, table, themeButton, tiles } from "../kit/parts.js";
-import { activityBadge, earningsCards, gpuCards, isWorking, payoutsCard, probationTile } from "../kit/peers.js";
+import { brand, card, facts, notice, table, themeButton, tiles } from "../kit/parts.js";
+import {
+  earningsCards,
+  gpuCards,
+  incomingTable,
+  moneyCard,
+  payoutsCard,
+  probationTile,
+  stateBadge,
+  unpaidNote,
+} from "../kit/peers.js";
+import { activityWord, isWorking } from "../kit/standing.js";
 import { marketCard } from "./market.js";
 
 /**
@@ -33,6 +43,7 @@ import { marketCard } from "./market.js";
  * @property {string} hardware
  * @property {Gpu[]} gpus
  * @property {boolean} connected
+ * @property {boolean} stopped whether the peer has given up for good, for the reason in detail
  * @property {Peer["activity"]} activity
  * @property {string} detail what the peer is doing, in words
  * @property {string} leader the leader's address, or "" if the peer is not connected
@@ -51,15 +62,15 @@ let payFetchedAt = 0; // The earnings come from the leader, so they are fetched 
 function showWork(s) {
   const role = s.referee ? "referee" : s.role;
   document.title = `${s.name || role} · Assay`;
-  const stateBadge = s.connected ? activityBadge(s.activity) : badge("not connected", "warn");
+  const state = s.stopped ? "stopped" : s.connected ? activityWord(s.activity) : "not connected";
   show(
     work,
-    h("div", "row", h("h1", "", s.name || `Your ${role}`), stateBadge),
-    isWorking(s.activity) ? h("p", "soft", `${capitalize(s.detail)}.`) : notice(`${s.detail}.`),
+    h("div", "row", h("h1", "", s.name || `Your ${role}`), stateBadge(state)),
+    isWorking(s.activity) ? h("p", "soft", `${capitalize(s.detail)}.`) : notice(`${s.detail}.`, s.stopped ? "bad" : ""),
     tiles(
       ["Tasks done", count(s.done), `${count(s.declined)} declined`],
       ["Busy", percent(s.busy_seconds / s.up_seconds), `of ${duration(s.up_seconds)} since it started`],
-      probationTile(s.probation_tasks),
+      !s.stopped && probationTile(s.probation_tasks),
     ),
     gpuCards(s.gpus),
     h(
@@ -100,13 +111,7 @@ async function showPay() {
   const play = e.treasury?.play_money;
   show(
     pay,
-    tiles(
-      ["Pending", money(e.pending), `${currency(play)}, until it vests`],
-      ["Vested", money(e.vested), `${currency(play)}, yours for good`],
-      !play && ["Paid out", money(e.paid), "XMR"],
-      !play && ["Staked", money(e.stake), "XMR"],
-    ),
-    notice(e.why_unpaid && `Not paid out: ${e.why_unpaid}.`),
+    moneyCard("Its money", [e], e.treasury, unpaidNote(e.why_unpaid), incomingTable(e.incoming, e.treasury)),
     earningsCards(earnings, currency(play)),
     !play && [
       payoutsCard(e.payouts),
@@ -117,10 +122,38 @@ async function showPay() {
 
 pageElement("header").append(brand(), h("div", "end", themeButton()));
 pageElement("main").append(work, pay);
+/** @type {Status | undefined} */
+let last;
+
+/**
+ * Shows that the peer's process does not answer. Unless the peer has said why it stopped, and its money has been read
+ * since, the page drops the money, of which a conviction may have taken some.
+ * @param {Status} s the last status that the peer gave
+ */
+function showSilence(s) {
+  if (s.stopped) return;
+  const detail = "its process has ended or does not answer. Its log says why, and assay earnings shows its money";
+  showWork({
+    ...s,
+    stopped: true,
+    activity: "PEER_ACTIVITY_NOT_CONNECTED",
+    detail,
+    leader: "",
+    gpus: [],
+    market: null,
+  });
+  show(pay);
+  payFetchedAt = 0;
+}
+
 poll(new AbortController().signal, 1000, async () => {
-  const status = /** @type {Status} */ (await fetchJSON("status"));
+  /** @type {Status | undefined} */
+  const status = await fetchJSON("status").catch(() => undefined);
+  if (!status) return last && showSilence(last);
+  const hasChanged = status.stopped !== last?.stopped;
+  last = status;
   showWork(status);
-  if (status.connected && Date.now() - payFetchedAt > 5000) {
+  if (status.stopped ? hasChanged : status.connected && Date.now() - payFetchedAt > 5000) {
     payFetchedAt = Date.now();
     await showPay().catch((error) => show(pay, notice(messageOf(error))));
   }
