@@ -107,6 +107,8 @@ func (b *Board[T]) taker(t *task[T], now time.Time) *worker[T] {
 			return home
 		}
 		return nil
+	} else if !slices.ContainsFunc(j.takers, func(w *worker[T]) bool { return w.hasRoom() && fit(w) }) {
+		return nil
 	}
 	// A backup goes to a party that has room for another slot. It prefers the worker that has the slot's shards from
 	// last time, and then the least busy worker. Waiting for an idle worker could take for ever while other jobs run.

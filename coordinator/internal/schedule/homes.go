@@ -3,6 +3,7 @@ package schedule
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 )
 
@@ -10,6 +11,13 @@ import (
 type cost [4]int
 
 func (c cost) compare(other cost) int { return slices.Compare(c[:], other[:]) }
+
+func (c cost) lesser(other cost) cost {
+	if other.compare(c) < 0 {
+		return other
+	}
+	return c
+}
 
 // A spread counts one job's slots by worker and by party. A party is a trait, such as a subnet, that workers of one
 // owner may share.
@@ -102,6 +110,41 @@ func (h homing[T]) cheapest(workers []*worker[T]) *worker[T] {
 	return best
 }
 
+// lowerBounds holds the least that one more slot could cost any taker, once some other worker has lost a slot.
+type lowerBounds[T comparable] struct {
+	now cost // the least cost as things stand
+	// freed has the least cost among the members of each party that losing a slot would leave uncrowded.
+	freed map[string]cost
+}
+
+func (h homing[T]) lowerBounds() lowerBounds[T] {
+	b := lowerBounds[T]{now: cost{math.MaxInt}, freed: map[string]cost{}}
+	for _, w := range h.takers {
+		c := h.cost(w)
+		b.now = b.now.lesser(c)
+		c[0] = 0
+		for _, party := range w.Parties {
+			if least, known := b.freed[party]; known {
+				b.freed[party] = least.lesser(c)
+			} else if h.parties[party] == h.tolerates {
+				b.freed[party] = c
+			}
+		}
+	}
+	return b
+}
+
+// afterLoss returns a cost that no other taker's is below, after this worker has lost a slot.
+func (b lowerBounds[T]) afterLoss(w *worker[T]) cost {
+	bound := b.now
+	for _, party := range w.Parties {
+		if least, isFreed := b.freed[party]; isFreed {
+			bound = bound.lesser(least)
+		}
+	}
+	return bound
+}
+
 // improve moves the costliest slot that another worker would take at a lower cost, and reports whether it found one.
 func (h homing[T]) improve() (moved bool) {
 	costs := map[*worker[T]]cost{} // the cost of each holder's last slot
@@ -112,7 +155,11 @@ func (h homing[T]) improve() (moved bool) {
 		h.shift(w, 1)
 	}
 	slices.SortStableFunc(holders, func(v, w *worker[T]) int { return costs[w].compare(costs[v]) })
+	bounds := h.lowerBounds()
 	for _, from := range holders {
+		if bounds.afterLoss(from).compare(costs[from]) >= 0 {
+			continue // searching all takers for every holder would take seconds in a large fleet
+		}
 		h.shift(from, -1)
 		if to := h.cheapest(h.takers); h.cost(to).compare(costs[from]) < 0 {
 			h.home[slices.Index(h.home, from)] = to

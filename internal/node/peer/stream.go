@@ -84,7 +84,8 @@ func (s *Stream) WatchLeader(ctx context.Context) error {
 	for silentChecks := 0; wait.For(ctx, checkInterval) == nil; silentChecks++ {
 		if s.heard.Swap(false) {
 			silentChecks = 0
-		} else if silentChecks >= maxSilentChecks {
+		} else if silentChecks >= maxSilentChecks && silentChecks%(1+silentChecks/16) == 0 {
+			// The questions grow rarer, so that a thousand peers do not swamp a leader that is only busy.
 			if route, err := s.link.Cluster.FindLeader(ctx); err == nil && route.Leader != s.route.Leader {
 				return errors.New("the leader has changed")
 			}
