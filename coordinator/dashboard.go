@@ -54,6 +54,24 @@ func (d Dashboard) check() error {
 	return nil
 }
 
+// publicURL returns the URL at which the cluster's users reach a dashboard that listens at the URL listening, or "" if
+// they cannot. ownAddr is the coordinator's address among its peers.
+func (d Dashboard) publicURL(listening, ownAddr string) string {
+	scheme, addr, _ := strings.Cut(listening, "://")
+	host, port, _ := net.SplitHostPort(addr) // The address is that of a listener.
+	switch onLoopback := client.OnLoopback(addr); {
+	case onLoopback && len(d.Hosts) > 0: // The page is behind a proxy, which must speak TLS.
+		return "https://" + d.Hosts[0]
+	case onLoopback && ownAddr != "" && !client.OnLoopback(ownAddr):
+		return ""
+	case len(d.Hosts) > 0:
+		host = d.Hosts[0]
+	case !onLoopback && ownAddr != "":
+		host, _, _ = net.SplitHostPort(ownAddr)
+	}
+	return scheme + "://" + net.JoinHostPort(host, port)
+}
+
 // openDashboard returns the dashboard's listener and its HTTP handler, which calls the API over conn. The listener is
 // nil if the dashboard is turned off.
 func (c Config) openDashboard(
@@ -81,6 +99,7 @@ func (c Config) openDashboard(
 		l, address = web.Secure(l, config), "https://"+l.Addr().String()
 	}
 	log.Info("serving the dashboard", "url", address)
+	node.Dashboard = d.publicURL(address, c.Peers[c.ID])
 
 	page := dashboard.Config{
 		Conn:    conn,

@@ -290,3 +290,17 @@ func TestHistoryHasTheRoundsThatStand(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPageThatUsersCanReachIsAdvertised(t *testing.T) {
+	for _, c := range []struct{ listening, own, host, want string }{
+		{"http://127.0.0.1:3001", "127.0.0.1:7400", "", "http://127.0.0.1:3001"},
+		{"http://127.0.0.1:3000", "a.example.org:7400", "", ""},
+		{"http://127.0.0.1:3000", "a.example.org:7400", "proxy.example.org", "https://proxy.example.org"},
+		{"https://[::]:8443", "a.example.org:7400", "", "https://a.example.org:8443"},
+		{"https://[::]:8443", "a.example.org:7400", "page.example.org", "https://page.example.org:8443"},
+	} {
+		if got := (Dashboard{Hosts: strings.Fields(c.host)}).publicURL(c.listening, c.own); got != c.want {
+			t.Errorf("%+v gives %q", c, got)
+		}
+	}
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/modeltest"
 	"github.com/assay/assay/internal/wire/identity"
 	"github.com/assay/assay/worker"
 )
@@ -44,6 +45,50 @@ func BenchmarkALongJobOpens(b *testing.B) {
 	browser := newBrowser(b)
 	browser.opens(b, "job", d.Dashboard+"/#/jobs/"+id, ".grid rect")
 	browser.look("long-job")
+}
+
+// The jobs are real, and all of one account.
+func BenchmarkTenThousandJobsOpen(b *testing.B) {
+	const jobs, sideBySide = 10_000, 12
+	v := newVisitor(b)
+	assay[struct{}](b, v.on("dataset", "add", "--name", "plants",
+		modeltest.Write(b, b.TempDir(), "plants.csv", plants("length,colour,class", "short", "long")))...)
+	// The page's own script submits them, each with a learning rate of its own, and keeps a few under way at a time.
+	evaluate[bool](v.browser, `import("/assets/kit/api.js").then(async ({call}) => {
+		let next = 0;
+		await Promise.all(Array.from({length: %d}, async () => {
+			for (let i; (i = next++) < %d; ) {
+				let {job} = await call("JobService/SubmitJob", {spec: {
+					name: "run-" + i, tags: ["sweep-" + i %% 100], dataset: {name: "plants"}, model: {linear: {}},
+					rounds: 1, slots: 1, optimizer: {adam: {lr: (i + 1) / 1e4}},
+				}});
+				while (!job.end_time) {
+					await new Promise(resolve => setTimeout(resolve, 100));
+					job = (await call("JobService/GetJob", {id: job.id})).job;
+				}
+			}
+		}));
+		return true;
+	})`, sideBySide, jobs)
+	var ids []string
+	for _, j := range v.jobs()[:8] {
+		ids = append(ids, j.ID)
+	}
+	for _, page := range []struct{ name, path, selector string }{
+		{"overview", "", "td"},
+		{"jobs", "jobs", "td"},
+		{"jobs-sorted", "jobs?sort=test_loss", "td"},
+		{"jobs-searched", "jobs?search=run-0", "td"}, // Only the oldest job matches.
+		{"job", "jobs/" + ids[0], ".grid rect"},
+		{"test", "jobs/" + ids[0] + "/test", "#column-0"},
+		{"compare", "compare?jobs=" + strings.Join(ids, ","), "td"},
+		{"new", "new?dataset=plants", ".spend[aria-disabled=false]"},
+		{"again", "new?from=" + ids[0], ".spend[aria-disabled=false]"},
+		{"data", "data", "td"},
+		{"money", "money", "td"},
+	} {
+		v.opens(b, page.name, v.page+"/#/"+page.path, page.selector)
+	}
 }
 
 // The workers are real, and all in this process.

@@ -49,11 +49,18 @@ func (b *browser) look(name string) {
 	if lost := evaluate[[]string](b, outOfKeyboardsReach); len(lost) > 0 {
 		b.t.Errorf("on %s, the keyboard cannot reach %q", name, lost)
 	}
-	if evaluate[bool](b, `document.scripts.length > 1 || "hacked" in window ||
-		/undefined|NaN|\[object|(?<!: )\bfalse\b/.test(document.body.innerText)`) {
-		b.t.Errorf("%s has run or shown what it should not: %s", name, evaluate[string](b, "document.body.innerText"))
+	if evaluate[bool](b, `document.scripts.length > 1 || "hacked" in window`) {
+		b.t.Errorf("%s has run a user's text as a script", name)
+	}
+	if stray := evaluate[[]string](b, strayValues); len(stray) > 0 {
+		b.t.Errorf("%s shows a script's stray values: %q", name, stray)
 	}
 }
+
+// strayValues is a script that lists the texts that show a value such as undefined. Fields may speak of false.
+const strayValues = `[...document.querySelectorAll("body *:not(option, [data-hint])")].filter(e => e.checkVisibility())
+	.flatMap(e => [...e.childNodes].map(node => node.nodeValue ?? ""))
+	.filter(text => /undefined|NaN|\[object|(?<!: )\bfalse\b/.test(text))`
 
 // outOfKeyboardsReach is a script that lists the elements that act on a click, and at which Tab does not stop.
 const outOfKeyboardsReach = `[...document.querySelectorAll("body *")]

@@ -54,7 +54,7 @@ func newBrowser(t testing.TB) *browser {
 	var listening sync.WaitGroup
 	listening.Go(func() {
 		for m, err := range messages {
-			isRefusal := m.Source == "network" && strings.Contains(m.URL, "/api/")
+			isRefusal := m.Source == "network" && (strings.Contains(m.URL, "/api/") || strings.HasSuffix(m.URL, "/healthz"))
 			switch {
 			case err != nil:
 				return
@@ -191,4 +191,3 @@ func (b *browser) downloaded(name string) (data []byte) {
 	})
 	return data
 }
-

@@ -5,6 +5,10 @@ package integration
 import (
 	"bytes"
 	"fmt"
+	"image"
+	"image/color"
+	"image/draw"
+	"image/png"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +21,7 @@ import (
 
 	"github.com/assay/assay/internal/sys/loopback"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/modeltest"
 )
 
 // The browser talks to a follower of a cluster that needs tokens, and the leader is killed while the job runs.
@@ -62,18 +67,18 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.until(`document.getElementById("slots-hint").innerText === "It must be a whole number"`)
 	b.fill("slots", "7")
 	b.fill("name", "digits")
+	b.fill("optimizer.adam.lr", "0.003")
 	b.sees("name: digits\ndataset: {name: mnist-small}")
-	b.press("Audits, slow links")
+	b.press("Budget, audits")
 	b.choose("aggregation", "multi_krum")
 	b.sees("aggregation: {multi_krum: {}}")
 	b.sees("play XMR at most")
 	b.until(`document.querySelectorAll(".samples img").length === 16`)
 	b.look("new")
-	if got := train(t, jobtest.File(t,
-		evaluate[string](b, `document.querySelector(".copy pre").innerText`))); got.ModelHash != digitsHash {
+	if got := train(t, jobtest.File(t, b.jobFile())); got.ModelHash != digitsHash {
 		t.Errorf("the form's job file gives %s", got.ModelHash)
 	}
-	b.press("Launch the job")
+	b.press("Launch for")
 	b.sees("Waiting for workers")
 
 	stopSlow := peer("worker", "attic", "--attack", "slow,strength=0.05")
@@ -96,8 +101,12 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.sees(digitsHash)
 	b.sees(`%, always "`) // the baseline
 	b.press("Show in the grid")
+	// A cheat that is caught before its update counts causes no rewind.
+	rewound := assay[job](t, "job", "status", b.jobs()[0].ID).Rewinds > 0
 	b.until(`document.querySelector("rect.convicted") && document.querySelector("rect.left-out") &&
-		document.querySelector(".chart .mark")`)
+		Boolean(document.querySelector(".chart .mark")) === %t`, rewound)
+	b.until(`/slot \d: basement was caught cheating, the task that stands is by (?!basement)/.test(
+		[...document.querySelectorAll("rect.convicted")].map(e => e.textContent).join())`)
 	b.look("job")
 
 	b.press("model.safetensors")
@@ -122,6 +131,10 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 			t.Errorf("a drawn %d is taken for %s", digit, got)
 		}
 	}
+	b.upload("file", darkOneOnPaper(t))
+	b.sees("Light and dark were swapped")
+	b.until(`document.getElementById("answer").innerText === "1" && document.querySelector(".seen").naturalWidth === 28`)
+	b.sees("From the model of round 300")
 	b.press("Run the test set")
 	b.sees("Accuracy\n91.1%\nbaseline ")
 	b.until(`[...document.querySelectorAll(".matrix .right")].reduce((n, e) => n + Number(e.innerText), 0) === 911`)
@@ -138,53 +151,38 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.sees("Earnings by day")
 	b.look("worker")
 
-	tableJob(b)
 	b.press("Overview")
 	b.sees("2 of 3")
-	b.sees(markup)
+	b.sees("basement")
 	b.look("overview")
 	b.press("Money")
 	b.press("Download CSV")
-	if history := string(b.downloaded("assay-history.csv")); strings.Count(history, ",escrow,") != 2 ||
+	if history := string(b.downloaded("assay-history.csv")); strings.Count(history, ",escrow,") != 1 ||
 		!strings.Contains(history, `"digits"`) {
 		t.Errorf("the history is\n%s", history)
 	}
 	b.look("money")
-	b.press("Sign out")
-	b.until(`document.getElementById("token")`)
+	own := newBrowser(t)
+	own.do(chromedp.Navigate("http://" + ownPage))
+	own.sees("Idle until a job is submitted")
+	own.sees("Earnings by day")
+	own.look("own-page")
 
-	b.do(chromedp.Navigate("http://" + ownPage))
-	b.sees("Idle until a job is submitted")
-	b.sees("Earnings by day")
-	b.look("own-page")
+	b.refusalsExpected.Store(true)
+	coordinators[(leader+1)%3].signal(t, syscall.SIGKILL)
+	b.until(`document.querySelector("#outage a[href='http://%s/#/money']")`, pages[(leader+2)%3])
+	b.look("outage")
+
 }
 
-// tableJob uploads a table, trains on it in a job whose name is HTML markup, and asks the model about one row.
-func tableJob(b *browser) {
-	table := "length,colour,class\n"
-	for i := range 200 {
-		table += fmt.Sprintf("%d,%s,%s\n", i%20, []string{"red", "blue", "<b>green"}[i%3],
-			[]string{"short", "long"}[i%20/10])
-	}
-	path := filepath.Join(b.t.TempDir(), "my plants.csv")
-	jobtest.Check(b.t, os.WriteFile(path, []byte(table), 0o644))
-	b.press("New job")
-	b.press("Upload a dataset")
-	b.do(chromedp.SetUploadFiles(chromedp.CSS("#dataset-file"), []string{path}))
-	b.until(`!document.querySelector("details button").click()`)
-	b.sees("Added as my-plants")
-	b.sees("<b>green")
-	b.fill("name", markup)
-	b.press("Audits, slow links")
-	b.look("new-table")
-	b.choose("workers", "anyone")
-	b.fill("rounds", "60\r")
-	b.sees("succeeded")
-	b.sees(markup)
-	b.press("Test the model")
-	b.fill("column-0", "18\r")
-	b.until(`document.getElementById("answer")?.innerText === "long"`)
-	b.look("test-table")
+// darkOneOnPaper writes a picture of a dark upright stroke on greyish paper, and returns its path.
+func darkOneOnPaper(t *testing.T) string {
+	picture := image.NewGray(image.Rect(0, 0, 140, 140))
+	draw.Draw(picture, picture.Rect, image.NewUniform(color.Gray{Y: 215}), image.Point{}, draw.Src)
+	draw.Draw(picture, image.Rect(63, 22, 77, 118), image.NewUniform(color.Gray{Y: 40}), image.Point{}, draw.Src)
+	var file bytes.Buffer
+	jobtest.Check(t, png.Encode(&file, picture))
+	return modeltest.Write(t, t.TempDir(), "one.png", file.String())
 }
 
 func TestThePythonExampleFollowsAJob(t *testing.T) {

@@ -46,7 +46,7 @@ func (s clusterService) FindLeader(context.Context, *assayv1.FindLeaderRequest) 
 // GetCluster returns the status of the coordinators, the treasury and the peers. Only an admin sees a peer's money,
 // payout address, subnet and reason for a ban, and the last backup and the referees' queues.
 func (s clusterService) GetCluster(
-	ctx context.Context, _ *assayv1.GetClusterRequest,
+	ctx context.Context, r *assayv1.GetClusterRequest,
 ) (*assayv1.GetClusterResponse, error) {
 	l, admin := leaderOf(ctx), gate.CallerOf(ctx).Admin
 	member, _ := s.node.Leader()
@@ -60,6 +60,9 @@ func (s clusterService) GetCluster(
 		if err := describeUpkeep(l, reply); err != nil {
 			return nil, err
 		}
+	}
+	if r.GetWithoutPeers() {
+		return reply, s.node.State.View(func(tx *state.Tx) { reply.Treasury = l.Treasurer.Status(tx, admin) })
 	}
 	var records []*replicapb.Peer
 	if err := s.node.State.View(func(tx *state.Tx) { records = tx.Peers() }); err != nil {
@@ -123,6 +126,7 @@ func probe(ctx context.Context, node *replica.Node, m raftgroup.Member) *assayv1
 	c := &assayv1.Coordinator{Id: m.ID, Addr: m.Addr, Joining: !m.Votes}
 	if node.Is(m) {
 		c.Reachable, c.ClockSkew, c.WriteTime = true, durationpb.New(0), durationpb.New(node.WriteTime())
+		c.Dashboard = node.Dashboard
 		return c
 	}
 	ctx, cancel := context.WithTimeout(ctx, probePatience)
@@ -134,6 +138,7 @@ func probe(ctx context.Context, node *replica.Node, m raftgroup.Member) *assayv1
 	}
 	c.Reachable, c.ClockSkew = true, clockSkew(description, asked, time.Now())
 	c.Trouble, c.WriteTime = cmp.Or(node.Refusal(ctx, m), description.GetTrouble()), description.GetWriteTime()
+	c.Dashboard = description.GetDashboard()
 	return c
 }
 

@@ -43,9 +43,12 @@ type jobList struct {
 const rankedToken = "%d %g %d"
 
 func newJobList(r *assayv1.ListJobsRequest) (l jobList, err error) {
-	const maxTerms = 64
+	const maxTerms, maxSearchBytes = 64, 256
 	if len(r.GetWhere())+len(r.GetTags())+len(r.GetStates()) > maxTerms {
 		return l, invalid("where", "comes to more than %d terms with tags and states, which is the limit", maxTerms)
+	}
+	if len(r.GetSearch()) > maxSearchBytes {
+		return l, invalid("search", "has more than %d bytes, which is the limit", maxSearchBytes)
 	}
 	l.size = min(cmp.Or(int(r.GetPageSize()), maxPageSize), maxPageSize)
 	l.filter, err = ranking.NewFilter(r)

@@ -34,8 +34,22 @@ func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*
 	if err != nil {
 		return nil, err
 	}
+	q.Spec = quotedSpec(r, p.spec)
 	q.SameJobId, err = s.findSameJob(ctx, r, p.spec)
 	return q, err
+}
+
+// quotedSpec returns the spec that a quote shows. It has the default of workers, which submission would fill in, and
+// lacks the scaling of labels that the quote has only guessed.
+func quotedSpec(r *assayv1.QuoteJobRequest, resolved *assayv1.JobSpec) *assayv1.JobSpec {
+	spec := proto.CloneOf(resolved)
+	if spec.Workers == nil {
+		spec.Workers = new(jobspec.DefaultWorkers(spec))
+	}
+	if r.GetExtension() == nil {
+		spec.Dataset.NormalizeLabels = r.GetSpec().GetDataset().GetNormalizeLabels()
+	}
+	return spec
 }
 
 // findSameJob returns the id of the caller's latest job that has succeeded with the very same settings, or "".

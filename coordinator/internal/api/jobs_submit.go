@@ -174,6 +174,7 @@ func resolveAndPrice(
 	if err != nil {
 		return nil, err
 	}
+	p.effort.QuotedTotal = p.quote.GetTotal()
 	if refusal := l.CheckRefereed(job); refusal != nil && (spec.GetAuditRate() > 0 || job.Chooses()) {
 		p.quote.Refusal, err = refusal.Error(), refusal
 	}

@@ -77,6 +77,7 @@ func New(ctx context.Context, c Config) (http.Handler, error) {
 		"GET /api/session":                s.session,
 		"POST /api/session":               s.signIn,
 		"DELETE /api/session":             s.signOut,
+		"GET /api/settings":               settings,
 		"GET /api/wallet/deposit.png":     s.depositCode,
 		"PUT /api/datasets/{name}":        s.heavy(s.addDataset),
 		"PUT /api/models/{name}":          s.heavy(s.addModel),

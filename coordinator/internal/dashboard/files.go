@@ -1,9 +1,11 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -16,6 +18,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/job/replay"
+	"github.com/assay/assay/internal/wire/badfield"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/jobinfo"
@@ -28,10 +31,17 @@ type attachment struct {
 	w     http.ResponseWriter
 	name  string
 	begun bool
+	// check is called before the first write, and may still refuse the download.
+	check func() error
 }
+
+func (a *attachment) Write(data []byte) (int, error) { return len(data), a.write(data) }
 
 func (a *attachment) write(data []byte) error {
 	if !a.begun {
+		if err := a.check(); err != nil {
+			return err
+		}
 		a.begun = true
 		a.w.Header().Set("Content-Type", "application/octet-stream")
 		a.w.Header().Set("Content-Disposition", "attachment; filename="+a.name)
@@ -40,19 +50,41 @@ func (a *attachment) write(data []byte) error {
 	return err
 }
 
-// download handles GET /api/jobs/ID/files/NAME, which sends one of a job's files.
+// download handles GET /api/jobs/ID/files/NAME, which sends one of a job's files. With the query round, it refuses
+// to send the file of any other round.
 func (s *server) download(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
 	job, err := s.job(ctx, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
 	control, file := http.NewResponseController(w), &attachment{w: w, name: r.PathValue("name")}
+	// The job may seal or rewind a round while the file is prepared, so the round is checked before and after that.
+	round := r.URL.Query().Get("round")
+	if err := checkRound(job, round); err != nil {
+		return nil, err
+	}
+	file.check = func() error {
+		if round == "" {
+			return nil
+		}
+		now, err := s.job(ctx, job.GetId())
+		return cmp.Or(err, checkRound(now, round))
+	}
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	_ = control.SetWriteDeadline(time.Now().Add(transferTimeout))
 	if err = s.writeFile(ctx, job, file); err != nil && file.begun {
 		panic(http.ErrAbortHandler) // Breaking the connection keeps a part of the file from passing for the whole.
 	}
 	return nil, err
+}
+
+// checkRound returns an error unless round is empty, or is the round of the job's last sealed model.
+func checkRound(job *assayv1.Job, round string) error {
+	has := cmp.Or(job.GetKeptRound(), job.GetSealedRound())
+	if round == "" || round == fmt.Sprint(has) {
+		return nil
+	}
+	return badfield.Errorf("round", "is %.20q, and the cluster has the job's files only as of round %d", round, has)
 }
 
 func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachment) (err error) {
@@ -66,14 +98,16 @@ func (s *server) writeFile(ctx context.Context, job *assayv1.Job, file *attachme
 		}
 	case replay.ONNXFile:
 		return s.writeONNX(ctx, job, file)
+	case adapterFile:
+		return s.writeAdapter(ctx, job, file)
 	case replay.ModelFile:
 		write := func(m *assayv1.DownloadModelResponse) error { return file.write(m.GetData()) }
 		return s.streamModel(ctx, job.GetId(), write)
 	case replay.TranscriptFile:
 		return s.writeTranscript(ctx, job.GetId(), file)
 	default:
-		err = status.Errorf(codes.NotFound, "a job's files are %s, %s, %s and %s",
-			replay.ModelFile, replay.ONNXFile, replay.SpecFile, replay.TranscriptFile)
+		err = status.Errorf(codes.NotFound, "a job's files are %s, %s, %s, %s and %s",
+			replay.ModelFile, replay.ONNXFile, adapterFile, replay.SpecFile, replay.TranscriptFile)
 	}
 	if err != nil {
 		return err

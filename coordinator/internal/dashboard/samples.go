@@ -19,23 +19,30 @@ type previewJSON struct {
 	Classes []string           `json:"classes"`
 	Columns []string           `json:"columns"`
 	Samples []inference.Sample `json:"samples"`
+	// Categories lists the categories of each of Columns. A column of numbers has none.
+	Categories [][]string `json:"categories"`
+	// A dataset of tokens has Examples in place of Samples, and Tokens counts what its training rows hold.
+	Examples []example           `json:"examples"`
+	Tokens   dataset.TokenCounts `json:"tokens"`
 }
 
-// preview handles GET /api/previews/HASH, which describes the dataset whose manifest has that hash.
+// preview handles GET /api/previews/HASH, which describes the dataset whose manifest has that hash. With the
+// query layout_only, it reads no row.
 func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Request) (p any, err error) {
 	hash, err := blob.ParseHash(r.PathValue("hash"))
 	if err != nil {
 		return nil, badfield.Errorf("hash", "%v", err)
 	}
 	err = s.withMemory(ctx, func(meter *memory.Meter) (err error) {
-		p, err = s.describeDataset(s.meteredFetch(ctx, meter), hash)
+		p, err = s.describeDataset(s.meteredFetch(ctx, meter), meter, hash, r.URL.Query().Has("layout_only"))
 		return err
 	})
 	return p, err
 }
 
 // describeDataset returns the previewJSON of the dataset whose manifest has this hash.
-func (s *server) describeDataset(fetch dataset.Fetch, hash blob.Hash) (any, error) {
+func (s *server) describeDataset(fetch dataset.Fetch, meter *memory.Meter, hash blob.Hash, layoutOnly bool,
+) (any, error) {
 	const rows, maxClasses = 16, 100
 	manifest, err := fetch(hash)
 	if err != nil {
@@ -47,12 +54,12 @@ func (s *server) describeDataset(fetch dataset.Fetch, hash blob.Hash) (any, erro
 	}
 	p := previewJSON{
 		Kind: "arrays", Shape: m.Shape, Targets: m.Targets, Columns: []string{}, Samples: []inference.Sample{},
-		Classes: append([]string{}, m.Classes[:min(len(m.Classes), maxClasses)]...),
+		Classes:    append([]string{}, m.Classes[:min(len(m.Classes), maxClasses)]...),
+		Categories: [][]string{}, Examples: []example{}, Tokens: m.Train.TokenCounts,
 	}
 	switch {
 	case m.Storage == dataset.Tokens:
 		p.Kind = "tokens"
-		return p, nil
 	case m.Storage == dataset.Text:
 		p.Kind = "text"
 	case inference.IsImage(&m.Layout):
@@ -62,6 +69,13 @@ func (s *server) describeDataset(fetch dataset.Fetch, hash blob.Hash) (any, erro
 	}
 	for _, c := range m.Columns[:min(len(m.Columns), inference.MaxCells)] {
 		p.Columns = append(p.Columns, c.Name)
+		p.Categories = append(p.Categories, append([]string{}, c.Categories...))
+	}
+	if layoutOnly {
+		return p, nil
+	} else if m.Storage == dataset.Tokens {
+		p.Examples, err = s.firstExamples(fetch, meter, m)
+		return p, err
 	}
 	err = inference.EachRow(s.engine, fetch, m, dataset.Train, func(inputs, targets []float32) bool {
 		p.Samples = append(p.Samples, inference.NewSample(&m.Layout, inputs, targets))

@@ -12,12 +12,15 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/internal/data/blobstore"
 	"github.com/assay/assay/internal/data/ingest"
+	"github.com/assay/assay/internal/data/tokenrows"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/wire/badfield"
@@ -93,14 +96,15 @@ func (s *server) withUpload(
 }
 
 // addDataset handles PUT /api/datasets/NAME. The body is the dataset's file, and the query's options are a DatasetSpec
-// as JSON, without its source.
+// as JSON, without its source. The query's base is the hash of a pretrained model, for which the file is read as
+// tokens. With replace=true, the name may be that of another dataset.
 func (s *server) addDataset(ctx context.Context, w http.ResponseWriter, r *http.Request) (any, error) {
 	spec, err := readingOptions(r)
 	if err != nil {
 		return nil, err
 	}
 	return s.withUpload(ctx, w, r, func(ctx context.Context, u upload) (any, error) {
-		return s.readDataset(ctx, u, spec, r.PathValue("name"))
+		return s.readDataset(ctx, u, spec, r)
 	})
 }
 
@@ -115,7 +119,8 @@ func readingOptions(r *http.Request) (*assayv1.DatasetSpec, error) {
 }
 
 // readDataset parses an upload into shards, sends the shards to the cluster, and adds the dataset under a name.
-func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.DatasetSpec, name string) (any, error) {
+func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.DatasetSpec, r *http.Request) (any, error) {
+	name, base := r.PathValue("name"), r.URL.Query().Get("base")
 	shards, err := blobstore.OpenCache(filepath.Join(u.dir, "shards"))
 	if err != nil {
 		return nil, err
@@ -137,10 +142,19 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 			return err
 		}
 		notes = []string{}
-		m, err = ingest.Read(ctx, ingest.Config{
+		c := ingest.Config{
 			Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes, Summary: &summary,
 			Note: func(text string) { notes = append(notes, text) },
-		})
+		}
+		if base == "" {
+			m, err = ingest.Read(ctx, c)
+		} else {
+			var files map[string][]byte
+			if files, err = s.baseFiles(ctx, meter, base); err != nil {
+				return err
+			}
+			m, err = tokenrows.Read(ctx, c, files)
+		}
 		if err != nil {
 			return u.refuse(err)
 		}
@@ -155,7 +169,14 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 			return err
 		}
 		request := &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String(), Reading: summary.Reading}
-		reply, err = assayv1.NewDatasetServiceClient(s.Conn).AddDataset(ctx, request)
+		datasets := assayv1.NewDatasetServiceClient(s.Conn)
+		reply, err = datasets.AddDataset(ctx, request)
+		// The name is given up only now, when the new dataset has passed every check.
+		if status.Code(err) == codes.AlreadyExists && r.URL.Query().Get("replace") == "true" {
+			if _, err = datasets.RemoveDataset(ctx, &assayv1.RemoveDatasetRequest{Name: name}); err == nil {
+				reply, err = datasets.AddDataset(ctx, request)
+			}
+		}
 		return err
 	})
 	return struct {

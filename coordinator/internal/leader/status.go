@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/assay/assay/coordinator/internal/pricing"
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/state"
 	"github.com/assay/assay/internal/job/quality"
@@ -21,7 +24,9 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	if jobinfo.Ended(status) {
 		return status
 	} else if status.GetPauseTime() != nil {
-		status.Reason = l.pauseReason(status)
+		status.CancelTime = timestamppb.New(time.Now().Add(l.pauseLeft(status.GetPauseTime().AsTime())).Round(time.Second))
+		status.TopUpToFinish = pricing.TopUpToFinish(record)
+		status.Reason = pauseReason(status)
 		return status
 	}
 	status.Reason = "starting"
@@ -75,16 +80,15 @@ func (l *Leader) pauseLeft(since time.Time) time.Duration {
 }
 
 // pauseReason tells the owner of a paused job how much money the job lacks, and by when to top it up.
-func (l *Leader) pauseReason(job *assayv1.Job) string {
+func pauseReason(job *assayv1.Job) string {
 	unit := "XMR"
 	if job.GetPlayMoney() {
 		unit = "play XMR"
 	}
-	deadline := time.Now().Add(l.pauseLeft(job.GetPauseTime().AsTime()))
 	return fmt.Sprintf("paused for lack of money: %s %s is left, and the next round may take %s; "+
 		"assay job top-up %s AMOUNT goes on with it, until %s",
 		xmr.Format(job.GetBudget()-job.GetSpent()), unit, xmr.Format(job.GetNeededEscrow()),
-		job.GetId(), deadline.UTC().Format(time.RFC3339))
+		job.GetId(), job.GetCancelTime().AsTime().Format(time.RFC3339))
 }
 
 // CountData adds to a running job's total of the bytes that peers have fetched as blobs, such as the shards of its

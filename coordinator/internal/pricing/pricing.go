@@ -8,6 +8,7 @@ import (
 	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/engine/training"
 	"github.com/assay/assay/internal/job/jobspec"
+	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -71,6 +72,23 @@ func WorkLeft(job *replicapb.Job, escrow uint64) (tasks, pay uint64) {
 		tasks = min(tasks, escrow/cost)
 	}
 	return tasks, tasks * taskPay.Uint64()
+}
+
+// TopUpToFinish returns a top-up with which a paused job is sure to finish, or 0 if its quote was not recorded. The
+// rest of the job costs at most its quote, less the most that the training tasks of its sealed rounds could have cost.
+func TopUpToFinish(job *replicapb.Job) uint64 {
+	s, t, quoted := job.GetStatus(), TariffOf(job), job.GetEffort().GetQuotedTotal()
+	if quoted == 0 {
+		return 0
+	}
+	tasks := uint64(s.GetSealedRound()-jobinfo.FirstRound(s)) * uint64(s.GetSpec().GetSlots())
+	pay, fee := t.bigCost(job.GetEffort().GetTrainingTask())
+	done := tasks * (pay.Uint64() + fee.Uint64())
+	if t.audited {
+		done *= 2
+	}
+	needed := max(quoted-min(done, quoted), s.GetNeededEscrow())
+	return needed - min(s.GetBudget()-s.GetSpent(), needed)
 }
 
 // mulDiv returns a times b divided by c, rounded down.

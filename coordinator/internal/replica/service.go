@@ -34,7 +34,7 @@ func (n *Node) Service(flags *assayv1.Terms) replicapb.ReplicaServiceServer {
 func (s service) Describe(context.Context, *replicapb.DescribeRequest) (*replicapb.DescribeResponse, error) {
 	reply := &replicapb.DescribeResponse{Id: s.node.id, Logged: s.node.raft.LastIndex(), Version: state.Version}
 	reply.Time, reply.Trouble, reply.Flags = timestamppb.Now(), s.node.Trouble(), s.flags
-	reply.WriteTime = durationpb.New(s.node.WriteTime())
+	reply.WriteTime, reply.Dashboard = durationpb.New(s.node.WriteTime()), s.node.Dashboard
 	err := s.node.State.View(func(tx *state.Tx) { reply.ClusterId, reply.Applied = tx.ClusterID(), tx.Applied() })
 	return reply, err
 }

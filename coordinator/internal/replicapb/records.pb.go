@@ -213,7 +213,9 @@ type Effort struct {
 	TrainingTask uint64                 `protobuf:"varint,1,opt,name=training_task,json=trainingTask,proto3" json:"training_task,omitempty"`
 	EvaluatedRow uint64                 `protobuf:"varint,2,opt,name=evaluated_row,json=evaluatedRow,proto3" json:"evaluated_row,omitempty"`
 	// The piconero that a task pays however small it is, if the job has a price. Before version 4 this was 0.
-	LeastPay      uint64 `protobuf:"varint,3,opt,name=least_pay,json=leastPay,proto3" json:"least_pay,omitempty"`
+	LeastPay uint64 `protobuf:"varint,3,opt,name=least_pay,json=leastPay,proto3" json:"least_pay,omitempty"`
+	// The total of the job's quote, in piconero, or 0 if the job was submitted without it being recorded.
+	QuotedTotal   uint64 `protobuf:"varint,10,opt,name=quoted_total,json=quotedTotal,proto3" json:"quoted_total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +267,13 @@ func (x *Effort) GetEvaluatedRow() uint64 {
 func (x *Effort) GetLeastPay() uint64 {
 	if x != nil {
 		return x.LeastPay
+	}
+	return 0
+}
+
+func (x *Effort) GetQuotedTotal() uint64 {
+	if x != nil {
+		return x.QuotedTotal
 	}
 	return 0
 }
@@ -1291,11 +1300,13 @@ const file_assay_replica_v1_records_proto_rawDesc = "" +
 	"\tdismissed\x18= \x03(\tR\tdismissed\x1a^\n" +
 	"\x11ContributorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x123\n" +
-	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"o\n" +
+	"\x05value\x18\x02 \x01(\v2\x1d.assay.replica.v1.ContributorR\x05value:\x028\x01\"\x92\x01\n" +
 	"\x06Effort\x12#\n" +
 	"\rtraining_task\x18\x01 \x01(\x04R\ftrainingTask\x12#\n" +
 	"\revaluated_row\x18\x02 \x01(\x04R\fevaluatedRow\x12\x1b\n" +
-	"\tleast_pay\x18\x03 \x01(\x04R\bleastPay\"j\n" +
+	"\tleast_pay\x18\x03 \x01(\x04R\bleastPay\x12!\n" +
+	"\fquoted_total\x18\n" +
+	" \x01(\x04R\vquotedTotal\"j\n" +
 	"\aKeptPay\x127\n" +
 	"\tseal_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\bsealTime\x12\x10\n" +
 	"\x03pay\x18\x02 \x01(\x04R\x03pay\x12\x14\n" +

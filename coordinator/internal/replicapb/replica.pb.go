@@ -369,7 +369,9 @@ type DescribeResponse struct {
 	// The terms that the coordinator was started with.
 	Flags *v1.Terms `protobuf:"bytes,8,opt,name=flags,proto3" json:"flags,omitempty"`
 	// The median time of the latest writes to the coordinator's Raft log.
-	WriteTime     *durationpb.Duration `protobuf:"bytes,9,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
+	WriteTime *durationpb.Duration `protobuf:"bytes,9,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
+	// The URL of the coordinator's dashboard, or empty.
+	Dashboard     string `protobuf:"bytes,20,opt,name=dashboard,proto3" json:"dashboard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -467,6 +469,13 @@ func (x *DescribeResponse) GetWriteTime() *durationpb.Duration {
 	return nil
 }
 
+func (x *DescribeResponse) GetDashboard() string {
+	if x != nil {
+		return x.Dashboard
+	}
+	return ""
+}
+
 var File_assay_replica_v1_replica_proto protoreflect.FileDescriptor
 
 const file_assay_replica_v1_replica_proto_rawDesc = "" +
@@ -490,7 +499,7 @@ const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\tSumsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x11\n" +
-	"\x0fDescribeRequest\"\xb8\x02\n" +
+	"\x0fDescribeRequest\"\xd6\x02\n" +
 	"\x10DescribeResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -502,7 +511,8 @@ const file_assay_replica_v1_replica_proto_rawDesc = "" +
 	"\atrouble\x18\a \x01(\tR\atrouble\x12%\n" +
 	"\x05flags\x18\b \x01(\v2\x0f.assay.v1.TermsR\x05flags\x128\n" +
 	"\n" +
-	"write_time\x18\t \x01(\v2\x19.google.protobuf.DurationR\twriteTime2\xe4\x02\n" +
+	"write_time\x18\t \x01(\v2\x19.google.protobuf.DurationR\twriteTime\x12\x1c\n" +
+	"\tdashboard\x18\x14 \x01(\tR\tdashboard2\xe4\x02\n" +
 	"\x0eReplicaService\x12T\n" +
 	"\tHoldBlobs\x12\".assay.replica.v1.HoldBlobsRequest\x1a#.assay.replica.v1.HoldBlobsResponse\x12S\n" +
 	"\bReadBlob\x12!.assay.replica.v1.ReadBlobRequest\x1a\".assay.replica.v1.ReadBlobResponse0\x01\x12T\n" +

@@ -25,7 +25,7 @@ func TestSourceFlagsSetOnlyWhatIsGiven(t *testing.T) {
 		t.Error(got)
 	}
 	for _, field := range readoption.Fields() {
-		if sourceFlagHelp[field.Name()] == "" {
+		if readoption.Help[field.Name()] == "" {
 			t.Errorf("%s has no help", field.Name())
 		}
 	}

@@ -22,17 +22,8 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 	if spec == nil {
 		return nil
 	}
-	var formatNames []string
-	for _, f := range formats {
-		formatNames = append(formatNames, f.name)
-	}
 	if err := cmp.Or(
-		oneOf("format", spec.Format, formatNames...),
-		oneOf("label_kind", spec.LabelKind, "classes", "real"),
-		oneOf("missing", spec.Missing, "drop", "fill"),
-		oneOf("spellings", spec.Spellings, "merge", "keep"),
-		oneOf("decimal", spec.Decimal, "point", "comma"),
-		oneOf("train_on", spec.TrainOn, "answers", "all"),
+		checkChoices(spec),
 		checkAmount(dataset.Validation, spec.GetValidation()),
 		checkAmount(dataset.Test, spec.GetTest()),
 	); err != nil {
@@ -68,6 +59,18 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 		return errors.New("slots_by is empty; set it to file or to a column, or remove it")
 	case spec.Charset != nil:
 		return charset.Check(spec.GetCharset())
+	}
+	return nil
+}
+
+// checkChoices returns an error if an option that takes one of a few words has another value.
+func checkChoices(spec *assayv1.DatasetSpec) error {
+	for _, field := range readoption.Fields() {
+		if choices := readoption.Choices[field.Name()]; choices != nil && spec.ProtoReflect().Has(field) {
+			if err := oneOf(string(field.Name()), new(spec.ProtoReflect().Get(field).String()), choices...); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

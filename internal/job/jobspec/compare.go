@@ -66,6 +66,11 @@ func withoutOrigin(s *assayv1.DatasetSpec) *assayv1.DatasetSpec {
 // SameJob reports whether two resolved specs describe the very same job. They may differ only in what they are called,
 // in their budgets, in which workers may compute them, and in whether they extend another job.
 func SameJob(a, b *assayv1.JobSpec) bool {
+	// A quote compares its job with all of an account's jobs, and most can be told apart without being copied.
+	if a.GetSeed() != b.GetSeed() || a.GetRounds() != b.GetRounds() ||
+		a.GetDataset().GetHash() != b.GetDataset().GetHash() || !proto.Equal(a.GetOptimizer(), b.GetOptimizer()) {
+		return false
+	}
 	essence := func(s *assayv1.JobSpec) *assayv1.JobSpec {
 		s = proto.CloneOf(s)
 		s.Name, s.Tags, s.Budget, s.Workers, s.MinWorkers, s.Extends = nil, nil, nil, nil, nil, nil

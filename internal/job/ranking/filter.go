@@ -55,11 +55,12 @@ func (c Condition) holds(job *assayv1.Job) bool {
 type Filter struct {
 	request    *assayv1.ListJobsRequest
 	conditions []Condition
+	words      []string // the words of the request's search, in lower case
 }
 
 // NewFilter returns the filter of a request. It fails if one of the request's conditions is malformed.
 func NewFilter(r *assayv1.ListJobsRequest) (Filter, error) {
-	f := Filter{request: r}
+	f := Filter{request: r, words: strings.Fields(strings.ToLower(r.GetSearch()))}
 	for _, text := range r.GetWhere() {
 		c, err := ParseCondition(text)
 		if err != nil {
@@ -78,5 +79,23 @@ func (f Filter) Admits(job *assayv1.Job) bool {
 	return strings.HasPrefix(job.GetId(), r.GetIdPrefix()) &&
 		(r.GetName() == "" || r.GetName() == spec.GetName()) &&
 		(len(r.GetStates()) == 0 || slices.Contains(r.GetStates(), job.GetState())) &&
-		!slices.ContainsFunc(r.GetTags(), lacksTag) && !slices.ContainsFunc(f.conditions, fails)
+		!slices.ContainsFunc(r.GetTags(), lacksTag) && !slices.ContainsFunc(f.conditions, fails) && f.matchesSearch(job)
+}
+
+// matchesSearch reports whether each word of the search is part of one of the texts by which people know a job.
+func (f Filter) matchesSearch(job *assayv1.Job) bool {
+	if len(f.words) == 0 {
+		return true
+	}
+	spec := job.GetSpec()
+	texts := append([]string{
+		job.GetId(), spec.GetName(), job.GetOwner(), strings.TrimPrefix(job.GetState().String(), "JOB_STATE_"),
+		spec.GetDataset().GetName(), spec.GetModel().GetPretrained().GetName(),
+	}, spec.GetTags()...)
+	model := spec.GetModel().ProtoReflect()
+	if kind := model.WhichOneof(model.Descriptor().Oneofs().ByName("kind")); kind != nil {
+		texts = append(texts, string(kind.Name()))
+	}
+	text := strings.ToLower(strings.Join(texts, " "))
+	return !slices.ContainsFunc(f.words, func(word string) bool { return !strings.Contains(text, word) })
 }

@@ -124,7 +124,9 @@ func (x *FindLeaderResponse) GetClusterId() string {
 }
 
 type GetClusterRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether to leave out the peers, of which a large cluster has thousands.
+	WithoutPeers  bool `protobuf:"varint,20,opt,name=without_peers,json=withoutPeers,proto3" json:"without_peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -157,6 +159,13 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
 	return file_assay_v1_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GetClusterRequest) GetWithoutPeers() bool {
+	if x != nil {
+		return x.WithoutPeers
+	}
+	return false
 }
 
 type GetClusterResponse struct {
@@ -341,7 +350,9 @@ type Coordinator struct {
 	ClockSkew *durationpb.Duration `protobuf:"bytes,6,opt,name=clock_skew,json=clockSkew,proto3" json:"clock_skew,omitempty"`
 	// The median time of the latest writes to the coordinator's Raft log, each of which syncs its disk twice. The field
 	// is unset or zero if the time is unknown.
-	WriteTime     *durationpb.Duration `protobuf:"bytes,7,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
+	WriteTime *durationpb.Duration `protobuf:"bytes,7,opt,name=write_time,json=writeTime,proto3" json:"write_time,omitempty"`
+	// The URL of the coordinator's dashboard, or empty if it has none that the cluster's users can reach.
+	Dashboard     string `protobuf:"bytes,20,opt,name=dashboard,proto3" json:"dashboard,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -423,6 +434,13 @@ func (x *Coordinator) GetWriteTime() *durationpb.Duration {
 		return x.WriteTime
 	}
 	return nil
+}
+
+func (x *Coordinator) GetDashboard() string {
+	if x != nil {
+		return x.Dashboard
+	}
+	return ""
 }
 
 // A Peer is a worker, a verifier or a relay.
@@ -1296,8 +1314,9 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\x06leader\x18\x01 \x01(\tR\x06leader\x12\"\n" +
 	"\fcoordinators\x18\x02 \x03(\tR\fcoordinators\x12\x1d\n" +
 	"\n" +
-	"cluster_id\x18\x03 \x01(\tR\tclusterId\"\x13\n" +
-	"\x11GetClusterRequest\"\x88\x03\n" +
+	"cluster_id\x18\x03 \x01(\tR\tclusterId\"8\n" +
+	"\x11GetClusterRequest\x12#\n" +
+	"\rwithout_peers\x18\x14 \x01(\bR\fwithoutPeers\"\x88\x03\n" +
 	"\x12GetClusterResponse\x12\x1d\n" +
 	"\n" +
 	"cluster_id\x18\x01 \x01(\tR\tclusterId\x12\x16\n" +
@@ -1312,7 +1331,7 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\fRefereeQueue\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x19\n" +
 	"\bjob_name\x18\x02 \x01(\tR\ajobName\x12\x14\n" +
-	"\x05tasks\x18\x03 \x01(\rR\x05tasks\"\xf7\x01\n" +
+	"\x05tasks\x18\x03 \x01(\rR\x05tasks\"\x95\x02\n" +
 	"\vCoordinator\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04addr\x18\x02 \x01(\tR\x04addr\x12\x1c\n" +
@@ -1322,7 +1341,8 @@ const file_assay_v1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"clock_skew\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tclockSkew\x128\n" +
 	"\n" +
-	"write_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\twriteTime\"\xde\x06\n" +
+	"write_time\x18\a \x01(\v2\x19.google.protobuf.DurationR\twriteTime\x12\x1c\n" +
+	"\tdashboard\x18\x14 \x01(\tR\tdashboard\"\xde\x06\n" +
 	"\x04Peer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x0e.assay.v1.RoleR\x04role\x12\x1c\n" +

@@ -169,6 +169,10 @@ type Job struct {
 	PauseTime *timestamppb.Timestamp `protobuf:"bytes,37,opt,name=pause_time,json=pauseTime,proto3" json:"pause_time,omitempty"`
 	// The piconero that a paused job needs in its escrow for its next round.
 	NeededEscrow uint64 `protobuf:"varint,38,opt,name=needed_escrow,json=neededEscrow,proto3" json:"needed_escrow,omitempty"`
+	// A top-up, in piconero, with which a paused job is sure to finish. It is 0 if that sum is not known.
+	TopUpToFinish uint64 `protobuf:"varint,100,opt,name=top_up_to_finish,json=topUpToFinish,proto3" json:"top_up_to_finish,omitempty"`
+	// When a paused job will be cancelled, unless it is topped up first.
+	CancelTime *timestamppb.Timestamp `protobuf:"bytes,101,opt,name=cancel_time,json=cancelTime,proto3" json:"cancel_time,omitempty"`
 	// The scores of a model that ignores its inputs. The field is unset if the job was submitted to a release without
 	// baselines.
 	Baseline *Baseline `protobuf:"bytes,60,opt,name=baseline,proto3" json:"baseline,omitempty"`
@@ -504,6 +508,20 @@ func (x *Job) GetNeededEscrow() uint64 {
 		return x.NeededEscrow
 	}
 	return 0
+}
+
+func (x *Job) GetTopUpToFinish() uint64 {
+	if x != nil {
+		return x.TopUpToFinish
+	}
+	return 0
+}
+
+func (x *Job) GetCancelTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CancelTime
+	}
+	return nil
 }
 
 func (x *Job) GetBaseline() *Baseline {
@@ -1056,7 +1074,9 @@ type QuoteJobResponse struct {
 	Workers uint32 `protobuf:"varint,22,opt,name=workers,proto3" json:"workers,omitempty"`
 	// The id of the caller's latest job that has succeeded with the very same settings, and so has the model that this
 	// job would give. It is empty if there is none.
-	SameJobId     string `protobuf:"bytes,23,opt,name=same_job_id,json=sameJobId,proto3" json:"same_job_id,omitempty"`
+	SameJobId string `protobuf:"bytes,23,opt,name=same_job_id,json=sameJobId,proto3" json:"same_job_id,omitempty"`
+	// The job's spec with its defaults filled in. It has a budget and a dataset.normalize_labels only if the request has.
+	Spec          *JobSpec `protobuf:"bytes,50,opt,name=spec,proto3" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1194,6 +1214,13 @@ func (x *QuoteJobResponse) GetSameJobId() string {
 		return x.SameJobId
 	}
 	return ""
+}
+
+func (x *QuoteJobResponse) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
 }
 
 type TopUpJobRequest struct {
@@ -1411,7 +1438,10 @@ type ListJobsRequest struct {
 	// test_accuracy, train_loss, or spent, which a condition gives in XMR. Jobs that have succeeded come first, then
 	// other jobs that have the figure, then those that lack it, and last those that have failed. By default, and among
 	// equals, the newest job comes first.
-	Sort          string `protobuf:"bytes,8,opt,name=sort,proto3" json:"sort,omitempty"`
+	Sort string `protobuf:"bytes,8,opt,name=sort,proto3" json:"sort,omitempty"`
+	// Only the jobs that match every word of this text are listed. A word matches if, ignoring case, it is part of the
+	// job's id, name, owner, state, tags, dataset's name, or model's kind or name.
+	Search        string `protobuf:"bytes,9,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1498,6 +1528,13 @@ func (x *ListJobsRequest) GetWhere() []string {
 func (x *ListJobsRequest) GetSort() string {
 	if x != nil {
 		return x.Sort
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
 	}
 	return ""
 }
@@ -1949,7 +1986,7 @@ var File_assay_v1_job_proto protoreflect.FileDescriptor
 
 const file_assay_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc1\f\n" +
+	"\x12assay/v1/job.proto\x12\bassay.v1\x1a\x16assay/v1/history.proto\x1a\x13assay/v1/spec.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa7\r\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x04spec\x18\x02 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x12;\n" +
@@ -2001,7 +2038,10 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"play_money\x18$ \x01(\bR\tplayMoney\x129\n" +
 	"\n" +
 	"pause_time\x18% \x01(\v2\x1a.google.protobuf.TimestampR\tpauseTime\x12#\n" +
-	"\rneeded_escrow\x18& \x01(\x04R\fneededEscrow\x12.\n" +
+	"\rneeded_escrow\x18& \x01(\x04R\fneededEscrow\x12'\n" +
+	"\x10top_up_to_finish\x18d \x01(\x04R\rtopUpToFinish\x12;\n" +
+	"\vcancel_time\x18e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"cancelTime\x12.\n" +
 	"\bbaseline\x18< \x01(\v2\x12.assay.v1.BaselineR\bbaseline\x12\x1e\n" +
 	"\n" +
 	"unmeasured\x18= \x03(\tR\n" +
@@ -2047,7 +2087,7 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"k\n" +
 	"\x0fQuoteJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\x121\n" +
-	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\xa6\x03\n" +
+	"\textension\x18\x14 \x01(\v2\x13.assay.v1.ExtensionR\textension\"\xcd\x03\n" +
 	"\x10QuoteJobResponse\x12\x12\n" +
 	"\x04work\x18\x01 \x01(\x04R\x04work\x12\x16\n" +
 	"\x06audits\x18\x02 \x01(\x04R\x06audits\x12\x10\n" +
@@ -2065,7 +2105,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\aseconds\x18\x14 \x01(\x01R\aseconds\x12)\n" +
 	"\x10seconds_measured\x18\x15 \x01(\bR\x0fsecondsMeasured\x12\x18\n" +
 	"\aworkers\x18\x16 \x01(\rR\aworkers\x12\x1e\n" +
-	"\vsame_job_id\x18\x17 \x01(\tR\tsameJobId\"X\n" +
+	"\vsame_job_id\x18\x17 \x01(\tR\tsameJobId\x12%\n" +
+	"\x04spec\x182 \x01(\v2\x11.assay.v1.JobSpecR\x04spec\"X\n" +
 	"\x0fTopUpJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06amount\x18\x02 \x01(\x04R\x06amount\x12\x1d\n" +
@@ -2076,7 +2117,7 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\rGetJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"1\n" +
 	"\x0eGetJobResponse\x12\x1f\n" +
-	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"\xe8\x01\n" +
+	"\x03job\x18\x01 \x01(\v2\r.assay.v1.JobR\x03job\"\x80\x02\n" +
 	"\x0fListJobsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -2086,7 +2127,8 @@ const file_assay_v1_job_proto_rawDesc = "" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x12\x1b\n" +
 	"\tid_prefix\x18\x06 \x01(\tR\bidPrefix\x12\x14\n" +
 	"\x05where\x18\a \x03(\tR\x05where\x12\x12\n" +
-	"\x04sort\x18\b \x01(\tR\x04sort\"]\n" +
+	"\x04sort\x18\b \x01(\tR\x04sort\x12\x16\n" +
+	"\x06search\x18\t \x01(\tR\x06search\"]\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.assay.v1.JobR\x04jobs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"!\n" +
@@ -2191,48 +2233,50 @@ var file_assay_v1_job_proto_depIdxs = []int32{
 	0,  // 3: assay.v1.Job.state:type_name -> assay.v1.JobState
 	5,  // 4: assay.v1.Job.confusion:type_name -> assay.v1.ConfusionMatrix
 	26, // 5: assay.v1.Job.pause_time:type_name -> google.protobuf.Timestamp
-	4,  // 6: assay.v1.Job.baseline:type_name -> assay.v1.Baseline
-	2,  // 7: assay.v1.Job.coverage:type_name -> assay.v1.Coverage
-	3,  // 8: assay.v1.Coverage.escape_chances:type_name -> assay.v1.EscapeChance
-	25, // 9: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
-	7,  // 10: assay.v1.SubmitJobRequest.extension:type_name -> assay.v1.Extension
-	1,  // 11: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
-	25, // 12: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
-	7,  // 13: assay.v1.QuoteJobRequest.extension:type_name -> assay.v1.Extension
-	1,  // 14: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
-	1,  // 15: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
-	0,  // 16: assay.v1.ListJobsRequest.states:type_name -> assay.v1.JobState
-	1,  // 17: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
-	1,  // 18: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
-	1,  // 19: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
-	1,  // 20: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
-	6,  // 21: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
-	9,  // 22: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
-	11, // 23: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
-	13, // 24: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
-	15, // 25: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
-	17, // 26: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
-	27, // 27: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
-	28, // 28: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
-	19, // 29: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
-	21, // 30: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
-	23, // 31: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
-	8,  // 32: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
-	10, // 33: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
-	12, // 34: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
-	14, // 35: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
-	16, // 36: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
-	18, // 37: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
-	29, // 38: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
-	30, // 39: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
-	20, // 40: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
-	22, // 41: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
-	24, // 42: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
-	32, // [32:43] is the sub-list for method output_type
-	21, // [21:32] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	26, // 6: assay.v1.Job.cancel_time:type_name -> google.protobuf.Timestamp
+	4,  // 7: assay.v1.Job.baseline:type_name -> assay.v1.Baseline
+	2,  // 8: assay.v1.Job.coverage:type_name -> assay.v1.Coverage
+	3,  // 9: assay.v1.Coverage.escape_chances:type_name -> assay.v1.EscapeChance
+	25, // 10: assay.v1.SubmitJobRequest.spec:type_name -> assay.v1.JobSpec
+	7,  // 11: assay.v1.SubmitJobRequest.extension:type_name -> assay.v1.Extension
+	1,  // 12: assay.v1.SubmitJobResponse.job:type_name -> assay.v1.Job
+	25, // 13: assay.v1.QuoteJobRequest.spec:type_name -> assay.v1.JobSpec
+	7,  // 14: assay.v1.QuoteJobRequest.extension:type_name -> assay.v1.Extension
+	25, // 15: assay.v1.QuoteJobResponse.spec:type_name -> assay.v1.JobSpec
+	1,  // 16: assay.v1.TopUpJobResponse.job:type_name -> assay.v1.Job
+	1,  // 17: assay.v1.GetJobResponse.job:type_name -> assay.v1.Job
+	0,  // 18: assay.v1.ListJobsRequest.states:type_name -> assay.v1.JobState
+	1,  // 19: assay.v1.ListJobsResponse.jobs:type_name -> assay.v1.Job
+	1,  // 20: assay.v1.WatchJobResponse.job:type_name -> assay.v1.Job
+	1,  // 21: assay.v1.CancelJobResponse.job:type_name -> assay.v1.Job
+	1,  // 22: assay.v1.DownloadModelResponse.job:type_name -> assay.v1.Job
+	6,  // 23: assay.v1.JobService.SubmitJob:input_type -> assay.v1.SubmitJobRequest
+	9,  // 24: assay.v1.JobService.QuoteJob:input_type -> assay.v1.QuoteJobRequest
+	11, // 25: assay.v1.JobService.TopUpJob:input_type -> assay.v1.TopUpJobRequest
+	13, // 26: assay.v1.JobService.GetJob:input_type -> assay.v1.GetJobRequest
+	15, // 27: assay.v1.JobService.ListJobs:input_type -> assay.v1.ListJobsRequest
+	17, // 28: assay.v1.JobService.WatchJob:input_type -> assay.v1.WatchJobRequest
+	27, // 29: assay.v1.JobService.GetJobHistory:input_type -> assay.v1.GetJobHistoryRequest
+	28, // 30: assay.v1.JobService.ListRounds:input_type -> assay.v1.ListRoundsRequest
+	19, // 31: assay.v1.JobService.CancelJob:input_type -> assay.v1.CancelJobRequest
+	21, // 32: assay.v1.JobService.RemoveJob:input_type -> assay.v1.RemoveJobRequest
+	23, // 33: assay.v1.JobService.DownloadModel:input_type -> assay.v1.DownloadModelRequest
+	8,  // 34: assay.v1.JobService.SubmitJob:output_type -> assay.v1.SubmitJobResponse
+	10, // 35: assay.v1.JobService.QuoteJob:output_type -> assay.v1.QuoteJobResponse
+	12, // 36: assay.v1.JobService.TopUpJob:output_type -> assay.v1.TopUpJobResponse
+	14, // 37: assay.v1.JobService.GetJob:output_type -> assay.v1.GetJobResponse
+	16, // 38: assay.v1.JobService.ListJobs:output_type -> assay.v1.ListJobsResponse
+	18, // 39: assay.v1.JobService.WatchJob:output_type -> assay.v1.WatchJobResponse
+	29, // 40: assay.v1.JobService.GetJobHistory:output_type -> assay.v1.GetJobHistoryResponse
+	30, // 41: assay.v1.JobService.ListRounds:output_type -> assay.v1.ListRoundsResponse
+	20, // 42: assay.v1.JobService.CancelJob:output_type -> assay.v1.CancelJobResponse
+	22, // 43: assay.v1.JobService.RemoveJob:output_type -> assay.v1.RemoveJobResponse
+	24, // 44: assay.v1.JobService.DownloadModel:output_type -> assay.v1.DownloadModelResponse
+	34, // [34:45] is the sub-list for method output_type
+	23, // [23:34] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_job_proto_init() }

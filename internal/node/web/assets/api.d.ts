@@ -33,7 +33,7 @@ export interface CancelWithdrawalResponse { amount: string; }
 export interface CheckLedgerRequest { }
 export interface CheckLedgerResponse { balanced: boolean; postings: string; problems: string[]; unchecked: string[]; agreeing_replicas: number; play_money: boolean; owed?: string; held?: string; }
 export interface ConfusionMatrix { classes: string[]; counts: number[]; }
-export interface Coordinator { id: string; addr: string; reachable: boolean; joining: boolean; trouble: string; clock_skew?: string; write_time?: string; }
+export interface Coordinator { id: string; addr: string; reachable: boolean; joining: boolean; trouble: string; clock_skew?: string; write_time?: string; dashboard: string; }
 export interface CoverShortfallRequest { request_id: string; }
 export interface CoverShortfallResponse { amount: string; }
 export interface Coverage { tasks: string; recomputed: string; escape_chances: EscapeChance[]; }
@@ -72,7 +72,7 @@ export interface GetBlobRequest { hash: string; job_id: string; }
 export interface GetBlobResponse { data: string; }
 export interface GetChallengeRequest { role: ("ROLE_UNSPECIFIED" | "ROLE_WORKER" | "ROLE_VERIFIER" | "ROLE_RELAY"); }
 export interface GetChallengeResponse { registered: boolean; challenge: string; difficulty: string; expire_time?: string; }
-export interface GetClusterRequest { }
+export interface GetClusterRequest { without_peers: boolean; }
 export interface GetClusterResponse { cluster_id: string; leader: string; coordinators: Coordinator[]; peers: Peer[]; treasury?: Treasury; bucket_trouble: string; last_backup_time?: string; referee_queues: RefereeQueue[]; }
 export interface GetEarningsRequest { page_token: string; by_job: boolean; }
 export interface GetEarningsResponse { treasury?: Treasury; peer_id: string; payout_address: string; pending: string; vested: string; paid: string; fees: string; forfeited: string; why_unpaid: string; stake: string; unbonding: string; unbond_time?: string; incoming: IncomingDeposit[]; payouts: Payout[]; next_page_token: string; referee: boolean; probation_tasks: number; invited: boolean; earned: string; returned: string; vested_by_job: Record<string, string>; watch_series: number; }
@@ -102,7 +102,7 @@ export interface HeldMoney { account: string; address: string; amount: string; }
 export interface Incident { time?: string; peer_id: string; task?: Task; round: number; back_to?: number; dismissed: boolean; }
 export interface IncomingDeposit { txid: string; amount: string; confirmations: number; refusal: string; }
 export interface Invitation { id: string; kind: ("INVITATION_KIND_UNSPECIFIED" | "INVITATION_KIND_WORKER" | "INVITATION_KIND_VERIFIER" | "INVITATION_KIND_ACCOUNT" | "INVITATION_KIND_REFEREE"); uses_left: number; create_time?: string; expire_time?: string; revoked: boolean; maker_id: string; }
-export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; kept_round: number; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; seconds_left?: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; baseline?: Baseline; unmeasured: string[]; coverage?: Coverage; }
+export interface Job { id: string; spec?: JobSpec; submit_time?: string; end_time?: string; state: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED"); reason: string; round: number; rounds: number; sealed_round: number; model_hash: string; kept_round: number; train_loss: number | null; validation_loss: number | null; validation_accuracy: number | null; test_loss: number | null; test_accuracy: number | null; samples_per_second: number; tokens_per_second: number; tokens: string; seconds_left?: number; tasks: string; audits: string; rewinds: number; convicted: string[]; suspect_tasks: string; tolerated_workers: number; bytes_up: string; bytes_down: string; bytes_data: string; price: string; budget: string; spent: string; audit_commitment: string; audit_key: string; transcript_hash: string; confusion?: ConfusionMatrix; warnings: string[]; owner: string; fee_basis_points: number; play_money: boolean; pause_time?: string; needed_escrow: string; top_up_to_finish: string; cancel_time?: string; baseline?: Baseline; unmeasured: string[]; coverage?: Coverage; }
 export interface JobSpec { name?: string; tags: string[]; seed?: string; dataset?: DatasetSpec; model?: ModelSpec; rounds?: number; epochs?: number; slots?: number; batch_size?: number; optimizer?: OptimizerSpec; schedule?: ScheduleSpec; aggregation?: AggregationSpec; audit_rate?: number; heal_window?: number; min_workers?: number; budget?: string; arithmetic?: number; gradient_noise?: number; loss?: LossSpec; clip_norm?: number; validate_every?: number; local?: LocalSpec; encoding?: EncodingSpec; bucket_size?: number; workers?: string; keep?: string; patience?: number; slot_noise?: number; extends?: Parent; }
 export interface JobStart { cluster_id: string; job_id: string; spec: string; audit_commitment: string; }
 export interface ListAccountsRequest { }
@@ -117,7 +117,7 @@ export interface ListEntriesRequest { operator: boolean; page_token: string; }
 export interface ListEntriesResponse { entries: Entry[]; next_page_token: string; play_money: boolean; }
 export interface ListInvitationsRequest { }
 export interface ListInvitationsResponse { invitations: Invitation[]; }
-export interface ListJobsRequest { page_size: number; page_token: string; tags: string[]; states: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED")[]; name: string; id_prefix: string; where: string[]; sort: string; }
+export interface ListJobsRequest { page_size: number; page_token: string; tags: string[]; states: ("JOB_STATE_UNSPECIFIED" | "JOB_STATE_WAITING" | "JOB_STATE_RUNNING" | "JOB_STATE_PAUSED" | "JOB_STATE_SUCCEEDED" | "JOB_STATE_FAILED" | "JOB_STATE_CANCELLED")[]; name: string; id_prefix: string; where: string[]; sort: string; search: string; }
 export interface ListJobsResponse { jobs: Job[]; next_page_token: string; }
 export interface ListModelsRequest { }
 export interface ListModelsResponse { models: Model[]; }
@@ -169,7 +169,7 @@ export interface PutGradientRequest { header?: PutGradientRequest_Header; chunk?
 export interface PutGradientRequest_Header { pass?: Pass; fragment: number; size: number; }
 export interface PutGradientResponse { }
 export interface QuoteJobRequest { spec?: JobSpec; extension?: Extension; }
-export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; tokens: string; refusal: string; seconds: number; seconds_measured: boolean; workers: number; same_job_id: string; }
+export interface QuoteJobResponse { work: string; audits: string; fee: string; total: string; least: string; price: string; fee_basis_points: number; balance: string; play_money: boolean; tokens: string; refusal: string; seconds: number; seconds_measured: boolean; workers: number; same_job_id: string; spec?: JobSpec; }
 export interface Receipt { public_key: string; update_hash: string; signature: string; tag?: Tag; }
 export interface RecognizeTokenRequest { id: string; nonce: string; }
 export interface RecognizeTokenResponse { proof: string; }

@@ -195,7 +195,7 @@ export async function chatPage({ root, signal, id }) {
     const why = base ? "The job has sealed no round yet, so it has no model." : "Only a tuned pretrained model chats.";
     return show(root, h("h1", "", "Chat with ", link), notice(why));
   }
-  const preview = /** @type {Preview} */ (await fetchJSON(`previews/${job.spec?.dataset?.hash}`));
+  const preview = /** @type {Preview} */ (await fetchJSON(`previews/${job.spec?.dataset?.hash}?layout_only`));
   const classifies = preview.classes.length > 0;
   const baseName = base.name || "its base";
   const about = classifies ? `A classifier made from ${baseName}.` : `The result beside ${baseName}, as it was before.`;

@@ -1,4 +1,4 @@
-/** @import { Incident, Job, ListRoundsResponse } from "../api" */
+/** @import { GetJobHistoryResponse, Job, ListRoundsResponse } from "../api" */
 import { legend } from "../kit/charts.js";
 import { h, svg } from "../kit/dom.js";
 import { count } from "../kit/format.js";
@@ -23,28 +23,28 @@ export const columns = (width, slots) =>
  * marked, although the cell otherwise describes the task as it was done again.
  * @param {Job} job
  * @param {ListRoundsResponse} list
- * @param {Incident[]} incidents
+ * @param {GetJobHistoryResponse} history
  */
-export function grid(job, { rounds, workers, names }, incidents) {
+export function grid(job, { rounds, workers, names }, history) {
   if (rounds.length === 0) return h("p", "soft", "No round has been finished yet.");
   const slots = rounds[0].workers.length;
-  const cellsOf = (/** @type {Incident[]} */ list) =>
-    new Set(list.flatMap(({ task }) => (task?.split === "SPLIT_TRAIN" ? [`${task.round}/${task.index}`] : [])));
-  const caught = cellsOf(incidents.filter((i) => !i.dismissed));
-  const disputed = cellsOf(incidents.filter((i) => i.dismissed));
+  const incidents = history.incidents.filter((i) => i.task?.split === "SPLIT_TRAIN");
+  const nameOf = (/** @type {string} */ id) => names[id] || history.names[id] || id.slice(0, 8);
   let dots = "";
   const cells = rounds.flatMap((r, x) => {
     const [kept, audited] = [new Set(r.kept), new Set(r.audited)];
     return r.workers.map((place, y) => {
-      const [id, caughtHere] = [workers[place], caught.has(`${r.round}/${y}`)];
+      const here = incidents.filter((i) => i.task?.round === r.round && i.task.index === y);
+      const [id, caughtHere] = [workers[place], here.some((i) => !i.dismissed)];
       const convicted = job.convicted.includes(id);
       const tooltip = [
-        names[id] || id.slice(0, 8),
-        convicted && "since convicted",
+        ...here.map(
+          (i) => `${nameOf(i.peer_id)} was ${i.dismissed ? "shut out, without a conviction" : "caught cheating"}`,
+        ),
+        `${here.some((i) => i.peer_id !== id) ? "the task that stands is by" : "by"} ${nameOf(id)}`,
+        convicted && here.every((i) => i.peer_id !== id) && "since convicted",
         kept.has(y) ? "kept" : "left out",
         audited.has(y) && "audited",
-        caughtHere && "a cheat was caught here",
-        disputed.has(`${r.round}/${y}`) && "a worker was shut out here, without a conviction",
       ];
       if (audited.has(y)) dots += `M${gutter + x * pitch + 3.5} ${y * pitch + 5.5}a2 2 0 1 0 4 0a2 2 0 1 0-4 0`;
       return svg(

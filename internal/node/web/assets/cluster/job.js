@@ -1,24 +1,15 @@
 /** @import { GetJobHistoryResponse, Incident, Job } from "../api" */
 /** @import { Page } from "./widgets.js" */
-import { call, messageOf, poll, requestId } from "../kit/api.js";
+import { actionButton } from "../kit/actions.js";
+import { call, poll, requestId } from "../kit/api.js";
 import { curves } from "../kit/charts.js";
 import { h, show } from "../kit/dom.js";
-import {
-  bytes,
-  chance,
-  count,
-  currency,
-  duration,
-  figure,
-  parseAmount,
-  percent,
-  plural,
-  roundedXMR,
-  when,
-} from "../kit/format.js";
-import { card, facts, field, footnote, form, meter, money, notice, tiles } from "../kit/parts.js";
+import { chance, count, currency, duration, figure, percent, plural, roundedXMR } from "../kit/format.js";
+import { card, facts, footnote, meter, money, notice, tiles } from "../kit/parts.js";
 import { columns, grid } from "./grid.js";
-import { ended, peerLink, stateBadge, titleOf } from "./widgets.js";
+import { classesCard, filesCard, settingsCard } from "./job-facts.js";
+import { extensionCard, pauseText, topUpCard } from "./job-money.js";
+import { ended, peerLink, stateBadge, subjectOf, titleOf } from "./widgets.js";
 
 /**
  * Returns the tile that shows how long a job took, or how much time it has left.
@@ -26,7 +17,6 @@ import { ended, peerLink, stateBadge, titleOf } from "./widgets.js";
  * @returns {[string, string, string]}
  */
 function timeTile(job) {
-  const { slots = 1, batch_size = 1, local } = job.spec ?? {};
   const pace = job.spec?.model?.pretrained
     ? `${count(job.tokens_per_second)} tokens a second`
     : `${count(job.samples_per_second)} samples a second`;
@@ -34,11 +24,10 @@ function timeTile(job) {
     const millis = Date.parse(job.end_time ?? "") - Date.parse(job.submit_time ?? "");
     return ["Took", duration(millis / 1000), pace];
   }
-  if (job.state !== "JOB_STATE_RUNNING" || job.samples_per_second === 0) {
+  if (job.seconds_left === undefined) {
     return ["Time left", "Unknown", "until it runs"];
   }
-  const samplesLeft = (job.rounds - job.round) * slots * batch_size * (local?.steps ?? 1);
-  return ["Time left", duration(samplesLeft / job.samples_per_second), pace];
+  return ["Time left", duration(job.seconds_left), pace];
 }
 
 /**
@@ -115,7 +104,7 @@ function charts(job, { losses, validations, incidents }) {
             : "An accuracy curve needs validation rows in the dataset.",
         ),
     ),
-    accuracies.length > 0 &&
+    accuracies.length > 1 &&
       card(
         "Accuracy",
         curves({
@@ -160,81 +149,47 @@ function incident(i, names, showRound) {
   );
 }
 
-/** @param {Job} job */
-function details(job) {
-  const pretrained = job.spec?.model?.pretrained;
-  const onnxFiles = job.spec?.model?.onnx?.base ? [] : ["model.onnx"];
-  const modelFiles = pretrained ? [] : ["model.safetensors", ...onnxFiles];
-  const sealedFiles = job.sealed_round > 0 ? [...modelFiles, "transcript.bin"] : [];
-  const files = [...sealedFiles, "job.resolved.json"];
-  return card(
-    "Model and files",
-    h(
-      "div",
-      "row",
-      files.map((name) => h("a", { class: "button", href: `/api/jobs/${job.id}/files/${name}`, download: name }, name)),
-    ),
-    facts(
-      ["Model hash", job.model_hash && h("code", "", job.model_hash)],
-      ["Starts from", pretrained && (pretrained.name || h("code", "", pretrained.hash))],
-      ["Job", h("code", "", job.id)],
-      ["Owner", job.owner],
-      ["Submitted", when(job.submit_time)],
-      [
-        "Traffic",
-        `${bytes(job.bytes_up)} of updates, ${bytes(job.bytes_down)} of models, ${bytes(job.bytes_data)} of data`,
-      ],
-    ),
-    footnote(
-      pretrained ? "To get the tuned model, and check it offline: " : "To check all of it offline: ",
-      h("code", "", `assay job download ${job.id} --out DIR --with-data`),
-      ", and then ",
-      h("code", "", "assay replay DIR"),
-      ".",
-    ),
-  );
-}
+const cancelQuestion =
+  "End this job? Its finished rounds are kept and paid for, and the rest of its budget comes back.";
+const removeQuestion = "Remove this job? Its model and its transcript are deleted for good.";
 
 /**
- * Returns the form that adds money to the budget of the job with the given id.
- * @param {string} id
- */
-function topUp(id) {
-  let request_id = requestId();
-  return card(
-    "Add to the budget",
-    form(
-      async ({ amount }) => {
-        await call("JobService/TopUpJob", { id, amount: parseAmount(amount), request_id });
-        request_id = requestId();
-        return `${amount} was added.`;
-      },
-      h("div", "fields", field("amount", "Amount, in XMR", { inputmode: "decimal" })),
-      h("div", "row", h("button", "primary", "Top up")),
-    ),
-  );
-}
-
-/**
- * Returns a job's title, buttons, progress and notices.
+ * Returns the links and buttons that act on a job.
  * @param {Job} job
- * @param {string} cancelError the message of a failed attempt to cancel the job, or ""
- * @param {() => unknown} cancel
+ * @param {() => Promise<unknown>} refresh
+ * @param {(() => void) | false} extend shows the form that extends the job, or is false if the visitor may not
  */
-function summary(job, cancelError, cancel) {
-  const testLink = h("a", { class: "button primary", href: `#/jobs/${job.id}/test` }, "Test the model");
-  const cancelButton = h("button", { class: "danger", onclick: cancel }, "Cancel");
-  const testable = job.sealed_round > 0 && !job.spec?.model?.pretrained && !job.spec?.model?.onnx?.base;
-  const actions = h("div", "row end", testable && testLink, !ended(job) && cancelButton);
+function actions({ id, spec, sealed_round, end_time }, refresh, extend) {
+  const isTuned = Boolean(spec?.model?.pretrained);
+  const trial = { class: "button primary", href: `#/jobs/${id}/${isTuned ? "chat" : "test"}` };
+  const cancel = () => call("JobService/CancelJob", { id }).then(refresh);
+  const remove = () =>
+    call("JobService/RemoveJob", { id, request_id: requestId() }).then(() => location.replace("#/jobs"));
+  return h(
+    "div",
+    "row end",
+    sealed_round > 0 && h("a", trial, isTuned ? "Try the model" : "Test the model"),
+    h("a", { class: "button", href: `#/new?from=${id}` }, "Run again"),
+    extend && h("button", { onclick: extend }, "Extend"),
+    // These two differ in their elements, so that a second press of Cancel cannot land on Remove.
+    end_time
+      ? h("span", "", actionButton("Remove", remove, { class: "danger", question: removeQuestion }))
+      : actionButton("Cancel", cancel, { class: "danger", question: cancelQuestion }),
+  );
+}
+
+/**
+ * Returns a job's progress and notices.
+ * @param {Job} job
+ */
+function summary(job) {
   const suspect =
     `${plural(Number(job.suspect_tasks), "task")} in this model rest on the word of a convicted peer. ` +
     "A replay shows whether they are right.";
   return [
-    h("div", "row", h("h1", "", titleOf(job)), stateBadge(job), actions),
     meter(job.round / job.rounds),
     figures(job),
-    notice(cancelError, "bad"),
-    notice(job.reason, job.state === "JOB_STATE_FAILED" ? "bad" : ""),
+    notice(job.pause_time ? pauseText(job) : job.reason, job.state === "JOB_STATE_FAILED" ? "bad" : ""),
     job.warnings.map((w) => notice(w)),
     job.suspect_tasks !== "0" && notice(suspect, "bad"),
   ];
@@ -249,13 +204,17 @@ function summary(job, cancelError, cancel) {
 function auditsCard(job, { incidents, names }, showRound) {
   const latest = incidents.slice(-10).map((i) => incident(i, names, showRound));
   const coverage = job.coverage?.tasks === "0" ? undefined : job.coverage;
+  const [recomputed, tasks] = [Number(coverage?.recomputed), Number(coverage?.tasks)];
   const escapes = coverage?.escape_chances.map((e) =>
     h("div", "", `${chance(e.chance)} for ${plural(e.wrong_updates, "wrong update")}`),
   );
   return card(
     "Audits",
     facts(
-      ["Recomputed", coverage && `${count(coverage.recomputed)} of the ${count(coverage.tasks)} tasks in the model`],
+      [
+        "Recomputed",
+        coverage && `${percent(recomputed / tasks)}: ${count(recomputed)} of the ${count(tasks)} tasks in the model`,
+      ],
       ["Chance of escape", escapes],
       ["Audits", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}, redone ones included`],
       ["Rewinds", String(job.rewinds)],
@@ -266,20 +225,18 @@ function auditsCard(job, { incidents, names }, showRound) {
   );
 }
 
-const cancelQuestion =
-  "End this job? Its finished rounds are kept and paid for, and the rest of its budget comes back.";
-
 /**
  * Shows one job, and refreshes the page every second until the job has ended.
  * @param {Page} page
  */
-export function jobPage({ root, signal, id }) {
-  const [top, funds, rest] = [h("div", "stack"), topUp(id), h("div", "stack")];
-  root.append(top, rest);
+export function jobPage({ root, signal, session, id }) {
+  const [top, spending, rest] = [h("div", "stack"), h("div", "stack"), h("div", "stack")];
+  root.append(top, spending, rest);
   /** @type {number | undefined} The grid ends before this round, or follows the latest round if it is undefined. */
   let before;
   let slots = 7;
-  let cancelError = "";
+  /** @type {string | undefined} the time of the pause for which the form of a top-up is shown */
+  let pause;
 
   const refresh = async () => {
     const { job } = await call("JobService/GetJob", { id });
@@ -296,18 +253,28 @@ export function jobPage({ root, signal, id }) {
       return refresh();
     };
     const showRound = (/** @type {number} */ round) => scrollGrid(round + Math.ceil(size / 2));
-    const cancel = async () => {
-      if (!confirm(cancelQuestion)) return;
-      cancelError = await call("JobService/CancelJob", { id }).then(() => "", messageOf);
-      await refresh();
+    const isOwn = job.owner === session.account;
+    const canExtend = isOwn && ended(job) && job.state !== "JOB_STATE_FAILED" && job.sealed_round > 0;
+    const extend = () => {
+      if (!spending.firstChild) spending.append(extensionCard(job));
+      spending.querySelector("input")?.focus();
     };
     if (!signal.aborted) document.title = `${titleOf(job)} · Assay`;
-    show(top, summary(job, cancelError, cancel));
-    if (job.state !== "JOB_STATE_PAUSED") funds.remove();
-    else if (!funds.isConnected) top.after(funds);
+    const title = h(
+      "div",
+      "",
+      h("div", "row", h("h1", "", titleOf(job)), stateBadge(job)),
+      h("p", "soft", subjectOf(job)),
+    );
+    show(top, h("div", "row", title, actions(job, refresh, canExtend && extend)), summary(job));
+    if (job.pause_time !== pause) {
+      pause = job.pause_time;
+      spending.replaceChildren(...(pause && isOwn ? [topUpCard(job, refresh)] : []));
+    }
     show(
       rest,
       charts(job, history),
+      h("div", "pair", settingsCard(job), classesCard(job)),
       h(
         "section",
         "card",
@@ -323,9 +290,9 @@ export function jobPage({ root, signal, id }) {
             h("button", { disabled: before === undefined, onclick: () => scrollGrid(job.rounds) }, "Latest"),
           ),
         ),
-        grid(job, list, history.incidents),
+        grid(job, list, history),
       ),
-      h("div", "pair", auditsCard(job, history, showRound), details(job)),
+      h("div", "pair", auditsCard(job, history, showRound), filesCard(job)),
     );
     return !ended(job);
   };

@@ -2,16 +2,20 @@
 
 /** @import { Page, Session } from "./widgets.js" */
 import { actionButton, showFailure } from "../kit/actions.js";
-import { ApiError, fetchJSON, messageOf, pinSession, poll } from "../kit/api.js";
+import { ApiError, fetchJSON, isTransient, messageOf, pinSession, poll } from "../kit/api.js";
 import { h, pageElement } from "../kit/dom.js";
 import { brand, field, footnote, form, notice, themeButton } from "../kit/parts.js";
 import { chatPage } from "./chat.js";
+import { comparePage } from "./compare.js";
+import { dataPage, datasetPage, modelPage } from "./data.js";
 import { jobPage } from "./job.js";
+import { jobsPage } from "./jobs.js";
 import { machinesPage } from "./machines.js";
 import { moneyPage } from "./money.js";
 import { newJobPage } from "./new.js";
 import { operatorPage } from "./operator.js";
-import { jobsPage, overviewPage } from "./overview.js";
+import { learnOtherPages, watchOutage } from "./outage.js";
+import { overviewPage } from "./overview.js";
 import { testPage } from "./test.js";
 import { workerPage, workersPage } from "./workers.js";
 
@@ -26,6 +30,10 @@ const routes = [
   [/^jobs\/(\w+)$/, "jobs", jobPage],
   [/^jobs\/(\w+)\/test$/, "jobs", testPage],
   [/^jobs\/(\w+)\/chat$/, "jobs", chatPage],
+  [/^compare$/, "jobs", comparePage],
+  [/^data$/, "data", dataPage],
+  [/^datasets\/([\w.-]+)$/, "data", datasetPage],
+  [/^models\/(\w+)$/, "data", modelPage],
   [/^workers$/, "workers", workersPage],
   [/^workers\/(\w+)$/, "workers", workerPage],
   [/^money$/, "money", moneyPage],
@@ -33,7 +41,7 @@ const routes = [
   [/^operator$/, "operator", operatorPage],
   [/^operator\/(fees)$/, "operator", moneyPage],
 ];
-const tabs = { "": "Overview", jobs: "Jobs", new: "New job", workers: "Workers", money: "Money" };
+const tabs = { "": "Overview", jobs: "Jobs", new: "New job", data: "Data", workers: "Workers", money: "Money" };
 Object.assign(tabs, { machines: "Machines", operator: "Operator" });
 
 /** @type {Session} */
@@ -117,7 +125,7 @@ async function showPage() {
   leaving.abort();
   leaving = new AbortController();
   const { signal } = leaving;
-  const path = location.hash.replace(/^#\/?/, "");
+  const [, path, search] = /^#?\/?([^?]*)(.*)$/.exec(location.hash) ?? [];
   const root = h("div", "stack");
   const [pattern, tab, page] = routes.find(([pattern]) => pattern.test(path)) ?? [];
   showHeader(tab);
@@ -131,14 +139,19 @@ async function showPage() {
   document.title = `${Reflect.get(tabs, tab ?? "")} · Assay`;
   try {
     if (!page) throw new Error("there is no such page");
-    await page({ root, signal, session, id: pattern?.exec(path)?.[1] ?? "" });
+    if (session.account) learnOtherPages();
+    const [id, query] = [pattern?.exec(path)?.[1] ?? "", new URLSearchParams(search)];
+    await page({ root, signal, session, id, query, reopen: () => signal.aborted || showPage() });
   } catch (error) {
     if (signal.aborted) return;
     root.replaceChildren(notice(messageOf(error), "bad"), h("a", { href: "#/" }, "Back to the overview"));
+    if (isTransient(error)) setTimeout(() => signal.aborted || showPage(), 2000);
     if (!(error instanceof ApiError) && page) throw error;
   }
 }
 
+addEventListener("unreachable", watchOutage);
+setInterval(() => session?.account && !document.hidden && learnOtherPages(), 20_000);
 // The first request is repeated until the coordinator answers.
 poll(new AbortController().signal, 1000, async () => {
   setSession(await fetchJSON("session"));

@@ -1,272 +1,283 @@
-/** @import { Dataset, Model, QuoteJobResponse } from "../api" */
+// This module shows the form that submits a job, whether it trains a network or fine-tunes a pretrained model.
+
+/** @import { Dataset, JobSpec, Model } from "../api" */
+/** @import { Draft } from "./draft.js" */
+/** @import { Setting, Values } from "./spec.js" */
 /** @import { Page, Preview } from "./widgets.js" */
-import { call, fetchJSON, fieldError, messageOf, requestId, uploadMessageOf, violationOf } from "../kit/api.js";
+import { spendingForm } from "../kit/actions.js";
+import { call, fetchJSON, fieldError, isTransient, messageOf, violationOf } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
-import { count, currency, exactXMR, roundedXMR } from "../kit/format.js";
-import {
-  card,
-  copyable,
-  facts,
-  field,
-  footnote,
-  form,
-  notice,
-  options,
-  showFieldError,
-  valuesOf,
-} from "../kit/parts.js";
-import { builtInModels, modelFields, numberField, selectField, trainingCard } from "./settings.js";
-import { fileOf, specOf } from "./spec.js";
-import { samples } from "./widgets.js";
-
-/** @param {Dataset} d */
-const datasetOption = (d) =>
-  options([d.name, d.name === "mnist-small" ? "mnist-small: handwritten digits, built in" : d.name]);
-
-/** @param {Model} m */
-const modelOption = (m) =>
-  options([`onnx:${m.hash}`, `${m.name || m.hash.slice(0, 12)}: ONNX, ${count(m.parameters)} parameters`]);
+import { count } from "../kit/format.js";
+import { card, copyable, field, footnote, notice, options, save, valuesOf } from "../kit/parts.js";
+import { draftOfJob, earlierData, loadDraft, saveDraft } from "./draft.js";
+import { jobOffer } from "./quote.js";
+import { datasetRows } from "./samples.js";
+import * as fields from "./settings.js";
+import { fileOf, specOf, valuesIn } from "./spec.js";
+import { datasetUploader, modelUploader, sourceOf } from "./upload.js";
+import { builtInModels, modelChoice, modelTitle } from "./widgets.js";
 
 /**
- * Shows the most that a job can cost, and warns if the account's balance is less.
- * @param {QuoteJobResponse} q
+ * @param {Model[]} models
+ * @param {Draft} draft
  */
-function quote(q) {
-  const unit = currency(q.play_money);
-  if (q.price === "0") return h("p", "", "This cluster charges nothing.");
+function modelOptions(models, { earlier }) {
+  const group = (/** @type {string} */ label, /** @type {[string, string][]} */ choices) =>
+    choices.length > 0 && h("optgroup", { label }, options(...choices));
+  const stored = (/** @type {boolean} */ pretrained) =>
+    models
+      .filter((m) => m.pretrained === pretrained)
+      .map(
+        (m) =>
+          /** @type {[string, string]} */ ([modelChoice(m), `${modelTitle(m)}: ${count(m.parameters)} parameters`]),
+      );
+  const isUnlisted = earlier?.model.includes(":") && !models.some((m) => modelChoice(m) === earlier.model);
   return [
-    h("p", "", h("span", "answer", roundedXMR(q.total, true)), ` ${unit} at most`),
-    facts(
-      ["Work", `${exactXMR(q.work)} ${unit}`],
-      ["Audits, at most", `${exactXMR(q.audits)} ${unit}`],
-      ["Fee, at most", q.fee !== "0" && `${exactXMR(q.fee)} ${unit}`],
-      ["Your balance", !q.play_money && `${exactXMR(q.balance)} XMR`],
-    ),
-    !q.play_money &&
-      BigInt(q.balance) < BigInt(q.total) &&
-      h(
-        "p",
-        "notice",
-        "Your balance is under the quote. ",
-        h("a", { href: "#/money" }, "Deposit more"),
-        ", or set a smaller budget.",
-      ),
-    footnote("That goes into escrow, and what is not spent comes back."),
+    options(["", "Choose a model"]),
+    group("Train a new network", Object.entries(builtInModels)),
+    group("Fine-tune a pretrained model", stored(true)),
+    group("Train an ONNX model", stored(false)),
+    earlier && isUnlisted && options([earlier.model, `The model that ${earlier.title} started from`]),
   ];
 }
 
 /**
- * Returns a panel that lets the visitor datasetChanged one file, and calls send to upload it.
- * @param {"dataset" | "model"} kind
- * @param {string} hint
- * @param {(file: File, status: HTMLElement) => Promise<void>} send
- * @param {HTMLElement[]} more the fields to show beside the file input
+ * @param {Dataset[]} datasets
+ * @param {Draft} draft
  */
-function uploader(kind, hint, send, ...more) {
-  const [input, status] = [h("input", { type: "file" }), h("div", { class: "stack", role: "status" })];
-  const upload = async () => {
-    const file = input.files?.[0];
-    show(status, file ? footnote("Uploading and reading…") : notice("Choose a file first."));
-    if (file) await send(file, status).catch((error) => show(status, notice(uploadMessageOf(error), "bad")));
-  };
-  return h(
-    "details",
-    "",
-    h("summary", "", kind === "model" ? "Upload an ONNX model" : "Upload a dataset"),
-    h(
-      "div",
-      "stack",
-      h("div", "fields", field(`${kind}-file`, "File", input, hint, "wide"), more),
-      h("div", "row", h("button", { type: "button", onclick: upload }, "Upload")),
-      status,
+const datasetOptions = (datasets, { earlier }) => [
+  options(["", "Choose a dataset, or upload one"]),
+  datasets.flatMap(({ name }) =>
+    options([name, name === "mnist-small" ? `${name}: handwritten digits, built in` : name]),
+  ),
+  earlier &&
+    !datasets.some((d) => d.content_hash === earlier.dataset.hash) &&
+    options([earlierData, `The data of ${earlier.title}`]),
+];
+
+/**
+ * Shows a job as a file. If this browser knows the data's source, the file names the sources of the data and of the
+ * model beside their hashes, so that it also trains without a cluster.
+ * @param {JobSpec} spec
+ * @param {string} account
+ * @param {Model | undefined} model
+ */
+function jobFile(spec, account, model) {
+  const { name, hash = "", ...preparation } = spec.dataset ?? {};
+  const source = sourceOf(account, hash);
+  const { init, lora, onnx, pretrained } = spec.model ?? {};
+  const isModelLocal = !init && !lora?.hash && !onnx?.base && (!(onnx || pretrained) || Boolean(model?.name));
+  const isLocal = isModelLocal && (name === "mnist-small" || Boolean(source));
+  const file = structuredClone(spec);
+  if (name === "mnist-small") Object.assign(file, { dataset: { name, ...preparation } });
+  else if (isLocal) Object.assign(file, { dataset: { ...source, hash, ...preparation } });
+  if (isLocal && model && file.model?.onnx) file.model.onnx.path = model.name;
+  if (isLocal && model && file.model?.pretrained) file.model.pretrained = { source: model.name, hash: model.hash };
+  const [text, code] = [fileOf(file), (/** @type {string} */ command) => h("code", "", command)];
+  return [
+    copyable(text),
+    h("div", "row", h("button", { type: "button", onclick: () => save("job.yaml", text) }, "Save job.yaml")),
+    footnote(
+      isLocal && (source || model) && "Keep it beside the files that it names. ",
+      [code("assay job submit job.yaml"), " runs it here."],
+      isLocal && [" ", code("assay train job.yaml"), " gives the same model on your own machine."],
+      isLocal &&
+        model?.pretrained && [" If you lack the base, ", code("assay model download HASH --out SOURCE"), " gets it."],
     ),
-  );
+  ];
 }
 
 /**
- * Moves an error about the learning rate of any optimizer to the form's single field for a learning rate.
+ * Puts a refusal of the dataset in the words of the form, where the cluster's advice is about a job file.
  * @param {unknown} error
  */
 function forForm(error) {
-  const violation = violationOf(error);
-  const isLearningRate = violation && /^(local\.)?optimizer\.\w+\.lr$/.test(violation.field);
-  return isLearningRate ? fieldError("optimizer.lr", violation.description) : error;
+  const { field, description = "" } = violationOf(error) ?? {};
+  const [problem, advice] = description.split("; give the dataset's source");
+  return field === "dataset" && advice ? fieldError(field, `${problem}. Upload its file below, for this model`) : error;
 }
 
 /**
- * Makes a dataset's name of a file's name, without the extension or any character that a name may not have.
- * @param {string} filename
- */
-function datasetNameOf(filename) {
-  const stem = filename.replace(/\..*/, "");
-  return stem.replace(/[^\w-]+/g, "-").replace(/^[-_]+/, "") || "data";
-}
-
-/**
- * Says how many rows a dataset has, and of what shape.
- * @param {Dataset} d
- */
-function describeDataset(d) {
-  const rows = `${count(d.train_rows)} training, ${count(d.validation_rows)} validation and ${count(d.test_rows)} test`;
-  return `${rows} rows of ${d.shape.join(" × ")}, with ${d.classes ? `${d.classes} classes` : "real labels"}.`;
-}
-
-/**
- * Shows the form that submits a job. The quote and the job file beside the form follow each change.
+ * Shows the form that submits a job. The quote and the job file beside the form follow each change. The URL's query may
+ * name a job to run again, a model or a dataset.
  * @param {Page} page
  */
-export async function newJobPage({ root, signal }) {
-  const [{ datasets }, { models }] = await Promise.all([
+export async function newJobPage({ root, signal, session, query, reopen }) {
+  const [{ datasets }, { models }, { job: settings, reading }] = await Promise.all([
     call("DatasetService/ListDatasets"),
     call("ModelService/ListModels"),
+    /** @type {Promise<{job: Setting[], reading: Setting[]}>} */ (fetchJSON("settings")),
   ]);
-  const [data, model] = [
-    h("select", {}, datasets.map(datasetOption)),
-    h("select", {}, options(...builtInModels), models.filter((m) => !m.pretrained).map(modelOption)),
+  const from = query.get("from");
+  if (query.has("model")) saveDraft(session.account, null);
+  const draft = from ? await draftOfJob(from, settings, datasets) : loadDraft(session.account);
+  if (signal.aborted) return;
+  history.replaceState(null, "", "#/new");
+  const [model, data] = [
+    h("select", {}, modelOptions(models, draft)),
+    h("select", {}, datasetOptions(datasets, draft)),
   ];
-  const [preview, price, file] = [
-    h("div", "stack"),
-    h("div", { class: "stack", "aria-live": "polite" }),
-    h("div", "stack"),
-  ];
-  let request_id = requestId();
-  let latestQuote = 0; // Quotes are numbered, so that a slow reply cannot replace a newer quote.
-  let timer = 0;
+  const [rows, file] = [h("div", "stack"), h("div", "stack")];
+  /** @type {Values} */
+  let defaults = {};
+  const chosenModel = () => models.find((m) => modelChoice(m) === model.value);
+  const chosenData = () => datasets.find((d) => d.name === data.value);
+  const base = () => model.value.match(/^pretrained:(.*)/)?.[1] ?? "";
+  const arrange = () => {
+    fields.arrangeFields(element, settings, defaults);
+    if (!signal.aborted) saveDraft(session.account, { ...draft, values: valuesOf(element) });
+  };
+  const emptyFields = (/** @type {RegExp} */ pattern) => {
+    for (const { name } of settings.filter((s) => pattern.test(s.name))) fields.controlOf(element, name).value = "";
+  };
 
-  const updateQuote = async () => {
-    const values = valuesOf(page);
-    const thisQuote = ++latestQuote;
-    request_id = requestId();
-    for (const control of page.querySelectorAll('[name^="model."], [name^="optimizer.sgd"]')) {
-      const [setting, kind] = control.id.split(".");
-      /** @type {HTMLElement} */ (control.parentElement).hidden = values[setting] !== kind;
+  const offer = async (/** @type {Values} */ values) => {
+    const named = chosenData();
+    const dataset = named ? { name: named.name, hash: named.content_hash } : data.value && draft.earlier?.dataset;
+    if (!dataset || !values.model) {
+      show(file, footnote("It appears here."));
+      return `Choose or upload ${values.model ? "a dataset" : "a model"} to get a quote.`;
     }
+    const [spec, stored] = [specOf(values, settings, dataset), chosenModel()];
+    if (spec.model?.pretrained && /^[ -~]+$/.test(stored?.name ?? "")) spec.model.pretrained.name = stored?.name;
+    show(file, jobFile(spec, session.account, stored));
+    const q = await call("JobService/QuoteJob", { spec }).catch((error) => Promise.reject(forForm(error)));
+    if (JSON.stringify(values) === JSON.stringify(valuesOf(element))) {
+      defaults = valuesIn(q.spec, settings);
+      arrange();
+    }
+    const requestWith = (/** @type {string} */ budget) => ({ spec: { ...spec, budget } });
+    return jobOffer("Launch", q, spec.budget, requestWith, () => saveDraft(session.account, null));
+  };
+
+  /** @param {boolean} [isNew] whether the dataset has just been chosen, so that the model may be changed to suit it */
+  const showRows = async (isNew) => {
+    const [value, named] = [data.value, chosenData()];
+    const hash = value && (named?.content_hash ?? draft.earlier?.dataset.hash);
+    const isCurrent = () => !signal.aborted && data.value === value && chosenData() === named;
+    if (!hash) return show(rows);
     try {
-      const spec = specOf(values);
-      show(file, copyable(fileOf(spec)));
-      const q = await call("JobService/QuoteJob", { spec });
-      if (thisQuote === latestQuote) show(price, showFieldError(page), quote(q));
+      const preview = /** @type {Preview} */ (await fetchJSON(`previews/${hash}`));
+      if (!isCurrent()) return;
+      show(rows, datasetRows(preview, named));
+      if (isNew && model.value in builtInModels && (preview.kind === "text") !== (model.value === "gpt"))
+        choose(model, preview.kind === "text" ? "gpt" : "mlp");
     } catch (error) {
-      if (thisQuote === latestQuote)
-        show(
-          price,
-          notice(showFieldError(page, forForm(error)), "bad") ||
-            h("p", "soft", "There is no quote until the marked field is mended."),
-        );
+      if (!isCurrent()) return;
+      show(rows, notice(messageOf(error), "bad"));
+      if (isTransient(error)) setTimeout(() => isCurrent() && showRows(isNew), 1000);
     }
   };
-  const updatePreview = async () => {
-    const d = /** @type {Dataset} */ (datasets.findLast((d) => d.name === data.value));
-    const p = /** @type {Preview} */ (await fetchJSON(`previews/${d.content_hash}`));
-    if (d.name !== data.value) return;
-    if (!model.value.startsWith("onnx") && (p.kind === "text") !== (model.value === "gpt"))
-      model.value = p.kind === "text" ? "gpt" : "mlp";
-    show(
-      preview,
-      samples(p.samples, p, (s) => s.label),
-      footnote(describeDataset(d)),
-    );
+  const choose = (/** @type {HTMLSelectElement} */ select, /** @type {string} */ value) => {
+    select.value = [...select.options].some((option) => option.value === value) ? value : "";
+    select.dispatchEvent(new Event("input", { bubbles: true }));
   };
-  const datasetChanged = () =>
-    updatePreview()
-      .catch((error) => show(preview, notice(messageOf(error), "bad")))
-      .then(updateQuote);
 
-  const addDataset = uploader(
-    "dataset",
-    "A table, a text, an .npz, or an archive of images or IDX files, of up to 512 MiB",
-    async (upload, status) => {
-      const values = valuesOf(page);
-      const name = values["dataset-name"].trim() || datasetNameOf(upload.name);
-      const side = Number(values["dataset-size"]);
-      const settings = {
-        label: values["dataset-label"].trim() || undefined,
-        missing: values["dataset-missing"] || undefined,
-        resize: side ? [side, side] : undefined,
-        validation: Number(values["dataset-validation"]) || undefined,
-      };
-      const query = new URLSearchParams({ filename: upload.name, options: JSON.stringify(settings) });
-      const { dataset, notes } = /** @type {{dataset: Dataset, notes: string[]}} */ (
-        await fetchJSON(`datasets/${encodeURIComponent(name)}?${query}`, { method: "PUT", body: upload })
-      );
-      if (!datasets.some((d) => d.name === name)) data.append(...datasetOption(dataset));
-      datasets.push(dataset);
-      data.value = name;
-      show(
-        status,
-        footnote(`Added as ${name}.`),
-        notes.map((n) => footnote(n)),
-      );
-      await datasetChanged();
+  // Choosing a file empties the list's choice, so that no job can start on other data before the upload has ended.
+  const addDataset = datasetUploader({
+    account: session.account,
+    options: reading,
+    base,
+    exists: (name) => datasets.some((d) => d.name === name),
+    chosen: () => choose(data, ""),
+    added: async (dataset) => {
+      const at = datasets.findIndex((d) => d.name === dataset.name);
+      datasets[at < 0 ? datasets.length : at] = dataset;
+      data.replaceChildren(...h("select", {}, datasetOptions(datasets, draft)).children);
+      choose(data, dataset.name);
     },
-    field("dataset-name", "Name", {}, "Default the file's"),
-    field("dataset-label", "Label column", {}, "Unless the table shows which"),
-    selectField("dataset-missing", "Empty cells", [
-      ["", "Refuse"],
-      ["drop", "Drop their rows"],
-      ["fill", "Fill them in"],
-    ]),
-    numberField("dataset-size", "Resize images to", "", "Pixels a side"),
-    selectField("dataset-validation", "Validation rows", [
-      ["0.1", "A tenth"],
-      ["", "None, or the file's"],
-    ]),
+  });
+  const addModel = modelUploader(
+    () => choose(model, ""),
+    async (added) => {
+      if (!models.some((m) => m.hash === added.hash)) models.push(added);
+      model.replaceChildren(...h("select", {}, modelOptions(models, draft)).children);
+      choose(model, modelChoice(added));
+    },
   );
-
-  const addModel = uploader("model", "One .onnx file with its weights inside", async (upload, status) => {
-    const reply = /** @type {{model: Model}} */ (
-      await fetchJSON(`models/${encodeURIComponent(upload.name)}`, { method: "PUT", body: upload })
-    );
-    model.append(...modelOption(reply.model));
-    model.value = `onnx:${reply.model.hash}`;
-    show(
-      status,
-      footnote("Added."),
-      reply.model.warnings.map((w) => notice(w)),
-    );
-    await updateQuote();
+  const startAfresh = () => {
+    saveDraft(session.account, null);
+    reopen();
+  };
+  const folded = (/** @type {string} */ summary, /** @type {HTMLElement} */ content) =>
+    h("details", "", h("summary", "", summary), content);
+  const noBases =
+    !models.some((m) => m.pretrained) &&
+    footnote("To fine-tune, the operator offers a base with ", h("code", "", "assay model add MODEL --public"), ".");
+  const { element, refresh } = spendingForm({
+    label: "Launch",
+    offer,
+    layout: (checkout) => [
+      h(
+        "div",
+        "row",
+        h("h1", "", "New job"),
+        h("button", { type: "button", class: "end", onclick: startAfresh }, "Start afresh"),
+      ),
+      h(
+        "div",
+        "aside",
+        h(
+          "div",
+          "stack",
+          card(
+            "Model",
+            field("model", "Start from", model),
+            fields.labelledFields(settings, fields.modelLabels),
+            noBases,
+            addModel,
+          ),
+          card(
+            "Data",
+            field("dataset", "Dataset", data),
+            rows,
+            addDataset,
+            fields.labelledFields(settings, fields.dataLabels),
+          ),
+          card(
+            "Training",
+            fields.labelledFields(settings, fields.trainingLabels),
+            footnote("An empty field takes the cluster's default, which it shows in grey."),
+            folded("Budget, audits, slow links and more", fields.labelledFields(settings, fields.furtherLabels)),
+            folded("Every other setting of a job file", fields.otherFields(settings)),
+          ),
+        ),
+        h("div", "stack", card("Quote", checkout), card("The same job as a file", file)),
+      ),
+    ],
   });
 
-  const page = form(
-    async (values) => {
-      clearTimeout(timer);
-      const { job } = await call("JobService/SubmitJob", { spec: specOf(values), request_id }).catch((error) =>
-        Promise.reject(forForm(error)),
-      );
-      location.hash = `#/jobs/${job?.id}`;
-      return undefined;
-    },
-    h("h1", "", "New job"),
-    h(
-      "div",
-      "aside",
-      h(
-        "div",
-        "stack",
-        card("Data", field("dataset", "Dataset", data), preview, addDataset),
-        card("Model", field("model", "Network", model), h("div", "fields", modelFields()), addModel),
-        trainingCard(),
-      ),
-      h(
-        "div",
-        "stack",
-        card("Quote", price, h("button", "primary", "Launch the job")),
-        card(
-          "The same job as a file",
-          file,
-          footnote("Save it, and run ", h("code", "", "assay job submit FILE"), "."),
-        ),
-      ),
-    ),
-  );
-  page.oninput = ({ target }) => {
-    clearTimeout(timer);
-    request_id = requestId();
-    timer = setTimeout(
-      () => signal.aborted || (target === data ? datasetChanged() : updateQuote()),
-      target instanceof HTMLSelectElement ? 0 : 350,
-    );
-  };
-  root.append(page);
-  await Promise.all([updateQuote(), datasetChanged()]);
+  element.addEventListener("input", ({ target }) => {
+    const { name, value } = /** @type {HTMLInputElement} */ (target);
+    if (target === data) {
+      emptyFields(/^(dataset\.|loss)/);
+      delete defaults.workers; // That default depends on whose data it is.
+      showRows(true);
+    } else if (target === model) {
+      emptyFields(/^model\./);
+      fields.controlOf(element, "model.lora").value = base() && "on";
+      if (base() && ["", "mnist-small"].includes(data.value)) {
+        choose(data, "");
+        addDataset.open = true;
+      }
+    } else if (value) {
+      fields.chooseKindsOf(element, settings, name);
+      if (name === "rounds" || name === "epochs") emptyFields(name === "rounds" ? /^epochs$/ : /^rounds$/);
+    }
+    arrange();
+  });
+  for (const name of ["dataset", ...settings.map((s) => s.name)]) {
+    const control = fields.controlOf(element, name);
+    control.value = draft.values[name] ?? "";
+    if (!control.value) control.value = ""; // The draft may name a dataset or a model that has been removed since.
+    if (!control.value) continue;
+    fields.chooseKindsOf(element, settings, name);
+    control.closest("details")?.setAttribute("open", "");
+  }
+  if (query.has("model")) choose(model, query.get("model") ?? "");
+  if (query.has("dataset")) choose(data, query.get("dataset") ?? "");
+  addDataset.open = !data.value;
+  arrange();
+  root.append(element);
+  await Promise.all([refresh(), query.has("dataset") || showRows()]);
 }

@@ -1,43 +1,11 @@
-/** @import { GetClusterResponse, Job } from "../api" */
+/** @import { GetClusterResponse } from "../api" */
 /** @import { Page } from "./widgets.js" */
 import { call, poll } from "../kit/api.js";
 import { h, show } from "../kit/dom.js";
-import { ago, count, currency, figure, percent, plural } from "../kit/format.js";
-import { badge, card, footnote, meter, money, notice, table, tiles } from "../kit/parts.js";
-import { addWorkerCard, connected, ended, peerLink, stateBadge, titleOf } from "./widgets.js";
-
-/** @param {string} title */
-const heading = (title) =>
-  h("div", "row", h("h1", "", title), h("a", { class: "button primary end", href: "#/new" }, "New job"));
-
-/**
- * Formats a score as its accuracy, or for real labels, which have no accuracy, as its loss.
- * @param {number | null} loss
- * @param {number | null} accuracy
- */
-const scoreText = (loss, accuracy) => (accuracy !== null ? percent(accuracy) : loss !== null && `loss ${figure(loss)}`);
-
-/** @param {Job[]} jobs */
-function jobsTable(jobs) {
-  return table(
-    jobs,
-    "There are no jobs yet. A first one takes a few seconds, on the built-in digits.",
-    ["Job", (j) => h("a", { href: `#/jobs/${j.id}` }, titleOf(j))],
-    ["State", stateBadge],
-    [
-      "Progress",
-      (j) => [h("span", "small soft", `${count(j.round)} of ${count(j.rounds)}`), meter(j.round / j.rounds)],
-    ],
-    ["Test", (j) => scoreText(j.test_loss, j.test_accuracy), "number optional"],
-    [
-      "Baseline",
-      (j) => j.test_loss !== null && scoreText(j.baseline?.test_loss ?? null, j.baseline?.test_accuracy ?? null),
-      "number optional",
-    ],
-    [`Spent, ${currency(jobs[0]?.play_money)}`, (j) => money(j.spent), "number optional"],
-    ["Submitted", (j) => ago(j.submit_time), "number optional"],
-  );
-}
+import { ago, count, plural } from "../kit/format.js";
+import { badge, card, footnote, notice, table, tiles } from "../kit/parts.js";
+import { heading, jobsTable } from "./jobs.js";
+import { addWorkerCard, connected, ended, peerLink } from "./widgets.js";
 
 /** @param {GetClusterResponse} cluster */
 function coordinators({ coordinators, leader }) {
@@ -46,7 +14,7 @@ function coordinators({ coordinators, leader }) {
     table(
       coordinators,
       "",
-      ["Name", (c) => c.id],
+      ["Name", (c) => (/^https?:/.test(c.dashboard) ? h("a", { href: c.dashboard }, c.id) : c.id)],
       ["Address", (c) => h("code", "", c.addr)],
       [
         "State",
@@ -118,36 +86,4 @@ export function overviewPage({ root, signal, session }) {
       h("div", "pair", coordinators(cluster), convictions(cluster)),
     );
   });
-}
-
-/**
- * Lists the jobs, 50 at a time.
- * @param {Page} page
- */
-export function jobsPage({ root, signal }) {
-  const tokens = [""]; // This stack holds the page token of each page up to the page that is shown.
-  const refresh = async () => {
-    const { jobs, next_page_token } = await call("JobService/ListJobs", { page_size: 50, page_token: tokens.at(-1) });
-    const newer = () => {
-      tokens.pop();
-      return refresh();
-    };
-    const older = () => {
-      if (tokens.at(-1) === next_page_token) return undefined; // The button was clicked twice before the refresh.
-      tokens.push(next_page_token);
-      return refresh();
-    };
-    show(
-      root,
-      heading("Jobs"),
-      h("section", "card", jobsTable(jobs)),
-      h(
-        "div",
-        "row",
-        tokens.length > 1 && h("button", { onclick: newer }, "Newer"),
-        next_page_token && h("button", { onclick: older }, "Older"),
-      ),
-    );
-  };
-  return poll(signal, 2000, refresh);
 }

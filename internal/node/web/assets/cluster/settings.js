@@ -1,112 +1,152 @@
-// This module has the fields of the form for a new job. Each field is named after its path in the job spec.
+// This module has the fields of the form for a new job. The coordinator lists the settings, so the form has a field for
+// each one. The common settings get a label and a place here, and the others go by their paths in the job spec.
 
+/** @import { Setting, Values } from "./spec.js" */
 import { h } from "../kit/dom.js";
-import { card, field, options } from "../kit/parts.js";
+import { field, options } from "../kit/parts.js";
+import { applies } from "./spec.js";
+
+/** @typedef {Record<string, [string, string?]>} Labels each setting's label and hint, by the setting's name */
+
+/** @type {Labels} */
+export const modelLabels = {
+  "model.mlp.hidden": ["Hidden layers", "Their widths"],
+  "model.cnn.channels": ["Channels", "Of each convolution"],
+  "model.cnn.hidden": ["Hidden layers", "Their widths"],
+  "model.resnet.depth": ["Depth", "18, 34 or 50"],
+  "model.resnet.width": ["Width"],
+  "model.gpt.layers": ["Layers"],
+  "model.gpt.heads": ["Heads"],
+  "model.gpt.width": ["Width"],
+  "model.lora": ["What trains"],
+  "model.lora.rank": ["Rank", "Of the adapter"],
+};
+
+/** @type {Labels} */
+export const dataLabels = {
+  workers: ["Who may see the data and the model", "A worker sees the model, and the rows that it trains on."],
+};
+
+/** @type {Labels} */
+export const trainingLabels = {
+  name: ["Name"],
+  tags: ["Tags", "With commas between"],
+  rounds: ["Rounds", "Steps of the model"],
+  epochs: ["Or epochs", "Passes over the data"],
+  slots: ["Slots", "Trainers side by side"],
+  batch_size: ["Batch size", "Rows for each slot"],
+  optimizer: ["Optimizer"],
+  "optimizer.adam.lr": ["Learning rate"],
+  "optimizer.adamw.lr": ["Learning rate"],
+  "optimizer.sgd.lr": ["Learning rate"],
+  "optimizer.sgd.momentum": ["Momentum"],
+};
+
+/** @type {Labels} */
+export const furtherLabels = {
+  budget: ["Budget, in XMR", "The quote, if empty"],
+  audit_rate: ["Audit rate", "The share that is recomputed"],
+  aggregation: ["Aggregation"],
+  schedule: ["Schedule", "Constant or step can be extended"],
+  keep: ["Model to keep", "The best needs validation rows"],
+  patience: ["Patience", "Validations without a gain"],
+  seed: ["Seed"],
+  "local.steps": ["Local steps", "Their optimizer is local.optimizer"],
+  encoding: ["Encoding", "Of the updates"],
+  bucket_size: ["Bucket size", "For relays"],
+};
+
+/** @type {Record<string, string>} the words for those choices that are not shown as a job file spells them */
+const choiceWords = { invited: "Invited workers", anyone: "Anyone", adam: "Adam", adamw: "AdamW", sgd: "SGD" };
 
 /**
- * @param {string} name
- * @param {string} label
- * @param {string} value
- * @param {string} [hint]
+ * Returns the control for a setting, which is empty.
+ * @param {Setting} setting
  */
-export const numberField = (name, label, value, hint) => field(name, label, { value, inputmode: "decimal" }, hint);
+export function controlFor({ name, type, list, choices }) {
+  if (name === "model.lora") return h("select", {}, options(["", "All weights"], ["on", "LoRA adapter"]));
+  const words = type === "boolean" ? ["true", "false"] : type === "section" ? ["on"] : choices;
+  if (words.length === 0) {
+    return h("input", { autocomplete: "off", spellcheck: "false", inputmode: type === "whole" && !list && "numeric" });
+  }
+  const listed = words.map((value) => h("option", { value }, choiceWords[value] ?? value));
+  return h("select", {}, h("option", { value: "", "data-default": true }, "Default"), listed);
+}
 
 /**
- * @param {string} name
- * @param {string} label
- * @param {[string, string][]} choices
- * @param {string} [hint]
+ * Returns the fields of those settings that have labels.
+ * @param {Setting[]} settings
+ * @param {Labels} labels
  */
-export const selectField = (name, label, choices, hint) =>
-  field(name, label, h("select", {}, options(...choices)), hint);
-
-/** @type {[string, string][]} */
-export const builtInModels = [
-  ["mlp", "Dense network (MLP)"],
-  ["cnn", "Convolutional network"],
-  ["resnet", "ResNet"],
-  ["gpt", "Transformer for text (GPT)"],
-  ["linear", "Linear"],
-];
-
-/** Returns the fields for the sizes of all built-in models. The page hides those of the models that are not chosen. */
-export const modelFields = () => [
-  field("model.mlp.hidden", "Hidden layers", { value: "128" }, "Their widths"),
-  field("model.cnn.channels", "Channels", { value: "32, 64" }, "Of each convolution"),
-  field("model.cnn.hidden", "Hidden layers", { value: "128" }, "Their widths"),
-  numberField("model.resnet.depth", "Depth", "18", "18, 34 or 50"),
-  numberField("model.resnet.width", "Width", "64"),
-  numberField("model.gpt.layers", "Layers", "2"),
-  numberField("model.gpt.heads", "Heads", "4"),
-  numberField("model.gpt.width", "Width", "128"),
-];
-
-/** Returns the card with the settings for training, of which the less common are folded away. */
-export const trainingCard = () =>
-  card(
-    "Training",
-    h(
-      "div",
-      "fields",
-      field("name", "Name", { placeholder: "digits" }),
-      numberField("rounds", "Rounds", "300", "Steps of the model"),
-      numberField("batch_size", "Batch size", "32", "Rows for each slot"),
-      selectField("optimizer", "Optimizer", [
-        ["adam", "Adam"],
-        ["adamw", "AdamW"],
-        ["sgd", "SGD"],
-      ]),
-      numberField("optimizer.lr", "Learning rate", "0.003"),
-      numberField("optimizer.sgd.momentum", "Momentum", "0.9", "Nesterov's"),
-      numberField("slots", "Slots", "7", "Trainers side by side"),
-      selectField(
-        "workers",
-        "Who may see it",
-        [
-          ["", "Default"],
-          ["invited", "Invited workers"],
-          ["anyone", "Anyone"],
-        ],
-        "Your own data or model goes only to invited workers",
-      ),
-    ),
-    h(
-      "details",
-      "",
-      h("summary", "", "Audits, slow links and more"),
-      h(
-        "div",
-        "fields",
-        numberField("audit_rate", "Audit rate", "", "Default 0.1 of the tasks"),
-        selectField(
-          "aggregation",
-          "Aggregation",
-          [
-            ["", "Default"],
-            ["multi_krum", "Multi-Krum"],
-            ["krum", "Krum"],
-            ["bulyan", "Bulyan"],
-            ["median", "Median"],
-            ["trimmed_mean", "Trimmed mean"],
-            ["mean", "Mean"],
-          ],
-          "Default the mean, under Krum's guard",
-        ),
-        selectField("schedule", "Schedule", [
-          ["", "Constant"],
-          ["linear", "Linear, to zero"],
-          ["cosine", "Cosine"],
-        ]),
-        numberField("local.steps", "Local steps", "", "The optimizer above takes them"),
-        selectField("encoding", "Encoding", [
-          ["", "float32"],
-          ["bfloat16", "bfloat16"],
-          ["int8", "int8"],
-          ["one_bit", "One bit"],
-        ]),
-        numberField("bucket_size", "Bucket size", "", "For relays"),
-        numberField("seed", "Seed", "", "Default 1"),
-        numberField("budget", "Budget, in XMR", "", "Default the quote"),
-      ),
+export const labelledFields = (settings, labels) =>
+  h(
+    "div",
+    "fields",
+    Object.entries(labels).flatMap(([name, [label, hint]]) =>
+      settings
+        .filter((s) => s.name === name)
+        .map((s) => field(name, label, controlFor(s), hint, name in dataLabels ? "wide" : "")),
     ),
   );
+
+/**
+ * Returns the fields of all settings that have no label, apart from the model's kind.
+ * @param {Setting[]} settings
+ */
+export function otherFields(settings) {
+  const labelled = { model: [], ...modelLabels, ...dataLabels, ...trainingLabels, ...furtherLabels };
+  const others = settings.filter((s) => !(s.name in labelled));
+  return h(
+    "div",
+    "fields paths",
+    others.map((s) => field(s.name, s.name, controlFor(s))),
+  );
+}
+
+/**
+ * Returns the control with this name in a form.
+ * @param {HTMLFormElement} form
+ * @param {string} name
+ */
+export const controlOf = (form, name) =>
+  /** @type {HTMLInputElement | HTMLSelectElement} */ (form.elements.namedItem(name));
+
+/**
+ * Shows each default in its empty field. It hides and empties the fields that do not apply to the chosen kinds, so that
+ * no value that the visitor cannot see takes part in the job.
+ * @param {HTMLFormElement} form
+ * @param {Setting[]} settings
+ * @param {Values} defaults the settings of the latest quote, with its defaults
+ */
+export function arrangeFields(form, settings, defaults) {
+  const textOf = (/** @type {string} */ name) => controlOf(form, name).value;
+  const kindOf = (/** @type {string} */ choice) => textOf(choice).split(":")[0] || (defaults[choice] ?? "");
+  for (const { name } of settings.filter((s) => s.name !== "model")) {
+    const control = controlOf(form, name);
+    const lacksBase = name.startsWith("model.lora") && kindOf("model") !== "pretrained";
+    const lacksAdapter = name.startsWith("model.lora.") && !textOf("model.lora");
+    const hidden = lacksBase || lacksAdapter || !applies(name, settings, kindOf);
+    /** @type {HTMLElement} */ (control.parentElement).hidden = hidden;
+    if (hidden) control.value = "";
+    // A quote says what the default is only while the field is empty.
+    const usual = control.value ? "" : (defaults[name] ?? "");
+    if (control instanceof HTMLInputElement) control.placeholder = usual;
+    control
+      .querySelector("[data-default]")
+      ?.replaceChildren(usual ? `${choiceWords[usual] ?? usual} (default)` : "Default");
+  }
+}
+
+/**
+ * Makes each kind's choice name that kind, if the visitor has given one of its settings a value. The value then stays
+ * in force although the default kind changes.
+ * @param {HTMLFormElement} form
+ * @param {Setting[]} settings
+ * @param {string} name the setting that has a value
+ */
+export function chooseKindsOf(form, settings, name) {
+  for (const { name: choice, choices } of settings.filter((s) => s.type === "choice" && s.name !== "model")) {
+    const kind = choices.find((kind) => name.startsWith(`${choice}.${kind}.`));
+    if (kind) controlOf(form, choice).value = kind;
+  }
+}

@@ -1,7 +1,7 @@
-/** @import { Job, Peer } from "../api" */
+/** @import { Job, JobSpec, Model, Peer } from "../api" */
 import { h } from "../kit/dom.js";
 import { enumWord } from "../kit/format.js";
-import { badge, card, copyable, footnote, table } from "../kit/parts.js";
+import { badge, card, copyable, footnote } from "../kit/parts.js";
 
 /** @typedef {{secured: boolean, account: string, admin: boolean, join: string, id: string}} Session */
 /** @typedef {{image: string, text: string, cells: string[], label: string}} Sample */
@@ -12,18 +12,23 @@ import { badge, card, copyable, footnote, table } from "../kit/parts.js";
  * @property {HTMLElement} root the element to fill
  * @property {AbortSignal} signal aborts when the visitor leaves the page
  * @property {Session} session
- * @property {string} id the id of the job or peer in the URL, or ""
+ * @property {string} id the id, name or hash in the URL, or ""
+ * @property {URLSearchParams} query the query in the URL's fragment
+ * @property {() => void} reopen shows the page afresh
  */
 
 /**
  * A Preview describes a dataset's layout and its first rows, as GET /api/previews/HASH returns it.
  * @typedef {object} Preview
- * @property {"images" | "text" | "table" | "arrays"} kind
+ * @property {"images" | "text" | "tokens" | "table" | "arrays"} kind
  * @property {number[]} shape
  * @property {number} targets
  * @property {string[]} classes
  * @property {string[]} columns
+ * @property {string[][]} categories each column's categories, of which a column of numbers has none
  * @property {Sample[]} samples
+ * @property {{spans: {text: string, trained: boolean}[], label: string}[]} examples the first examples of tokens
+ * @property {{examples: number, tokens: number, trained: number}} tokens the counts of the training rows' tokens
  */
 
 /** @param {Job} job */
@@ -31,6 +36,48 @@ export const ended = (job) => job.end_time !== undefined;
 
 /** @param {Job} job */
 export const titleOf = (job) => job.spec?.name || `Job ${job.id.slice(0, 8)}`;
+
+/** @type {Record<string, string>} the title of each built-in model, by its kind */
+export const builtInModels = {
+  mlp: "Dense network (MLP)",
+  cnn: "Convolutional network",
+  resnet: "ResNet",
+  gpt: "Transformer for text (GPT)",
+  linear: "Linear",
+};
+
+/** @param {Model} m */
+export const modelTitle = (m) => m.name || `Model ${m.hash.slice(0, 12)}`;
+
+/**
+ * Returns the value by which the form for a new job chooses a stored model.
+ * @param {Model} m
+ */
+export const modelChoice = (m) => `${m.pretrained ? "pretrained" : "onnx"}:${m.hash}`;
+
+/**
+ * Says which model a job starts from.
+ * @param {JobSpec | undefined} spec
+ */
+export function modelOf(spec) {
+  const { pretrained, onnx } = spec?.model ?? {};
+  if (pretrained) return pretrained.name || `Pretrained model ${pretrained.hash?.slice(0, 12)}`;
+  if (onnx) return `ONNX model ${onnx.hash?.slice(0, 12)}`;
+  return Object.entries(builtInModels).find(([kind]) => kind in (spec?.model ?? {}))?.[1] ?? "";
+}
+
+/**
+ * Says what a job trains, and on which data.
+ * @param {Job} job
+ */
+export const subjectOf = ({ spec }) =>
+  `${modelOf(spec)} on ${spec?.dataset?.name || `data ${spec?.dataset?.hash?.slice(0, 12)}`}`;
+
+/**
+ * Returns a setting's value, or of a hash only the start.
+ * @param {string | undefined} text
+ */
+export const settingText = (text) => text?.replace(/^([0-9a-f]{12})[0-9a-f]{52}$/, "$1");
 
 /** @param {Job} job */
 export function stateBadge(job) {
@@ -69,37 +116,4 @@ export function addWorkerCard(session, leader) {
         : "This cluster is on loopback, so that must be this machine.",
     ),
   );
-}
-
-/**
- * Shows rows of a dataset as images, as text or as a table, whichever suits the dataset.
- * @template {Sample} S
- * @param {S[]} list
- * @param {Preview} preview
- * @param {(sample: S) => import("../kit/dom.js").Child} caption
- */
-export function samples(list, preview, caption) {
-  if (preview.kind === "images") {
-    return h(
-      "div",
-      "samples",
-      list.map((s) =>
-        h("figure", "", h("img", { src: s.image, alt: `An image of ${s.label}` }), h("figcaption", "", caption(s))),
-      ),
-    );
-  }
-  if (preview.kind === "text")
-    return h(
-      "pre",
-      "",
-      list
-        .slice(0, 4)
-        .map((s) => s.text.replaceAll("\n", " "))
-        .join("\n"),
-    );
-  /** @type {[string, (sample: S) => string][]} */
-  const columns = (list[0]?.cells ?? [])
-    .slice(0, 12)
-    .map((_, i) => [preview.columns[i] ?? `Input ${i + 1}`, (s) => s.cells[i]]);
-  return table(list.slice(0, 8), "There are none.", ["Label", caption], ...columns);
 }

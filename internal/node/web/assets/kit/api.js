@@ -74,7 +74,8 @@ export async function fetchAPI(path, init) {
 }
 
 /**
- * Sends a request to a path under /api/, and returns the JSON reply. It throws an ApiError if the request fails.
+ * Sends a request to a path under /api/, and returns the JSON reply. It throws an ApiError if the request fails. If
+ * there is no answer, the window also gets the event unreachable.
  * @template T
  * @param {string} path
  * @param {RequestInit} [init]
@@ -82,6 +83,7 @@ export async function fetchAPI(path, init) {
  */
 export async function fetchJSON(path, init) {
   const unreachable = () => {
+    dispatchEvent(new Event("unreachable"));
     throw new ApiError({ code: "unavailable", message: "there is no answer from this address" });
   };
   const response = await fetchAPI(path, init).catch(unreachable);

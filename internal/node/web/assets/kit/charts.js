@@ -33,9 +33,11 @@ function ticks(low, high) {
 function verticalAxis(values, format) {
   const marks = ticks(Math.min(...values), Math.max(...values));
   const y = (/** @type {number} */ value) => 1 - (value - marks[0]) / (marks[marks.length - 1] - marks[0]);
+  // A label has room for about seven characters.
+  const short = (/** @type {number} */ m) => (format(m).length > 7 ? m.toExponential().replace("+", "") : format(m));
   const lines = marks.map((m) => [
     svg("line", { x2: "100%", y1: at(y(m)), y2: at(y(m)) }),
-    svg("text", { x: -8, y: at(y(m)), dy: 4, "text-anchor": "end" }, format(m)),
+    svg("text", { x: -8, y: at(y(m)), dy: 4, "text-anchor": "end" }, short(m)),
   ]);
   return { y, axis: svg("g", {}, lines) };
 }

@@ -95,6 +95,7 @@ function updateElement(old, next) {
     if (name === "style" && old instanceof HTMLElement) old.style.cssText = value;
     else old.setAttribute(name, value);
   }
+  if (old instanceof HTMLInputElement && old.type === "checkbox") old.checked = next.hasAttribute("checked");
   for (const name of handlers) Reflect.set(old, name, Reflect.get(next, name));
   show(old, ...next.childNodes);
 }

@@ -11,10 +11,13 @@ const piconeroPerXMR = 10n ** 12n;
 export const count = (n) => Number(n).toLocaleString("en-US", { maximumFractionDigits: 0 });
 
 /**
- * Formats a measured number to four significant digits, or from 1,000 upwards as a whole number.
+ * Formats a measured number to four significant digits, or from 1,000 up to a billion as a whole number.
  * @param {number} x
  */
-export const figure = (x) => (Math.abs(x) >= 1000 ? count(x) : String(Number(x.toPrecision(4))));
+export function figure(x) {
+  if (Math.abs(x) >= 1e9) return Number(x.toPrecision(4)).toExponential();
+  return Math.abs(x) >= 1000 ? count(x) : String(Number(x.toPrecision(4)));
+}
 
 /** @param {number} share */
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;

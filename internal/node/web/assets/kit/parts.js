@@ -68,7 +68,7 @@ export const facts = (...list) =>
  * @template T
  * @param {T[]} rows
  * @param {string} emptyText the text to show in place of a table without rows
- * @param {([string, (row: T) => Child, string?] | false)[]} columns each a heading, a row's cell, and CSS classes
+ * @param {([Child, (row: T) => Child, string?] | false)[]} columns each a heading, a row's cell, and CSS classes
  */
 export function table(rows, emptyText, ...columns) {
   if (rows.length === 0) return h("p", "soft", emptyText);
@@ -141,6 +141,16 @@ export function field(name, label, control, hint = "", classes = "") {
 export const options = (...choices) => choices.map(([value, label]) => h("option", { value }, label));
 
 /**
+ * Returns the name of the field that gets an error about a path. That is the longest name that is the path or a parent
+ * of it.
+ * @param {string} path
+ * @param {string[]} names
+ * @returns {string | undefined}
+ */
+export const fieldFor = (path, names) =>
+  names.filter((name) => `${path}.`.startsWith(`${name}.`)).sort((a, b) => b.length - a.length)[0];
+
+/**
  * Shows an error beside the form's field that the error is about, and clears the errors of all other fields. It returns
  * the error's message if no visible field fits, and otherwise "".
  * @param {Element} form
@@ -148,10 +158,12 @@ export const options = (...choices) => choices.map(([value, label]) => h("option
  */
 export function showFieldError(form, error) {
   const { field: path = "", description = "" } = violationOf(error) ?? {};
-  // The control with the longest name that is the path, or a parent of the path, gets the error.
-  const [culprit] = [...form.querySelectorAll(".field:not([hidden]) > [name]")]
-    .filter((control) => `${path}.`.startsWith(`${control.id}.`))
-    .sort((a, b) => b.id.length - a.id.length);
+  const visible = [...form.querySelectorAll(".field:not([hidden]) > [name]")];
+  const name = fieldFor(
+    path,
+    visible.map((control) => control.id),
+  );
+  const culprit = visible.find((control) => control.id === name);
   for (const control of form.querySelectorAll(".field > [name]")) {
     const hint = /** @type {HTMLElement} */ (control.nextElementSibling);
     control.setAttribute("aria-invalid", String(control === culprit));
