@@ -209,6 +209,8 @@ func TestUploadsFromTheForm(t *testing.T) {
 		t.Errorf("the job gives %s, and its file gives %s", got.ModelHash, want)
 	}
 	v.look("job-table")
+	v.press("model.onnx")
+	onnx := modeltest.Write(t, dir, "plants.onnx", string(v.downloaded("model.onnx")))
 
 	v.press("Test the model")
 	v.fill("column-0", "1,8\r")
@@ -236,6 +238,12 @@ func TestUploadsFromTheForm(t *testing.T) {
 	// The job keeps its data, so it can still be run again.
 	v.open("new?from=" + v.jobs()[0].ID)
 	v.sees("the very same job")
+	v.press("Upload an ONNX model")
+	v.upload("model-file", onnx)
+	v.sees("Choose or upload a model to get a quote")
+	v.press("Upload the model")
+	v.sees("model: {onnx: {hash: ")
+	v.offered()
 }
 
 // jobFile returns the job file that the form shows.
