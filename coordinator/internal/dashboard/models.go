@@ -142,7 +142,7 @@ func (s *server) loadModel(ctx context.Context, job *assayv1.Job, untuned bool) 
 					Base: func(manifest blob.Hash) (string, error) { return s.leaseBase(ctx, model, manifest) },
 				})
 			}
-			if s.Memory.Held()+meter.Needed() > s.Memory.Largest() {
+			if err != nil && s.Memory.Held()+meter.Needed() > s.Memory.Largest() {
 				s.models.closeIdle() // Otherwise the next attempt would wait for the memory of idle models.
 			}
 			return err

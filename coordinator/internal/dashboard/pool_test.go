@@ -46,14 +46,16 @@ func TestAnAccountWaitsOnceItHasSpentItsHour(t *testing.T) {
 
 func TestOneAccountLeavesAModelToOthers(t *testing.T) {
 	p := newModelPool(t.Context())
-	gets := func(account string) bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-		defer cancel()
-		_, _, err := p.take(ctx, &assayv1.Account{Name: account}, modelKey{})
-		return err == nil
-	}
-	if !gets("alice") || !gets("alice") || gets("alice") || !gets("bob") || gets("carol") {
-		t.Error("an account must get two models, and all accounts three")
+	for i, account := range []string{"alice", "alice", "alice", "bob", "carol"} {
+		mustWait, patience := i == 2 || i == 4, time.Hour
+		if mustWait {
+			patience = 100 * time.Millisecond
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		if _, _, err := p.take(ctx, &assayv1.Account{Name: account}, modelKey{}); mustWait != (err != nil) {
+			t.Errorf("request %d, by %s, ends with %v", i, account, err)
+		}
+		cancel()
 	}
 }
 

@@ -133,7 +133,8 @@ func (s *server) depositCode(w http.ResponseWriter, r *http.Request) (any, error
 		return nil, err
 	} else if wallet.GetDepositAddress() == "" {
 		return nil, status.Error(codes.NotFound, "the account has no deposit address")
-	} else if cmp.Or(r.URL.Query().Get("address"), wallet.GetDepositAddress()) != wallet.GetDepositAddress() {
+	}
+	if cmp.Or(r.URL.Query().Get("address"), wallet.GetDepositAddress()) != wallet.GetDepositAddress() {
 		return nil, badfield.Errorf("address", "is not the account's deposit address")
 	}
 	code, err := qr.Encode("monero:"+wallet.GetDepositAddress(), qr.M, qr.Auto)

@@ -36,11 +36,12 @@ func (s *server) score(ctx context.Context, o *Score, limit time.Duration) (_ an
 		return s.test(ctx)
 	}
 	reply := evalJSON{Round: s.round, Notes: []string{}}
-	if o.Path != "" {
+	switch {
+	case o.Path != "":
 		err = s.scoreFile(ctx, o, &reply)
-	} else if s.data.Test.Rows == 0 {
+	case s.data.Test.Rows == 0:
 		err = status.Error(codes.FailedPrecondition, "the job's dataset has no test rows; send a file to score")
-	} else {
+	default:
 		reply.Result, err = s.scoreRows(ctx, s.data, s.fetch)
 	}
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {

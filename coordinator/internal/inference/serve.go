@@ -114,8 +114,11 @@ func (s *server) ask(r report) (answer supply, err error) {
 	return answer, errors.New("the coordinator has given the order up")
 }
 
+// fetch gets a blob from the parent, which counts the memory that the blob takes once it is decoded.
 func (s *server) fetch(hash blob.Hash) ([]byte, error) {
+	const copies = 3
 	answer, err := s.ask(report{NeedsBlob: &hash})
+	s.granted.Add(copies * int64(len(answer.Blob)))
 	return answer.Blob, err
 }
 

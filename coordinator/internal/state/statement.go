@@ -55,7 +55,8 @@ func (tx *Tx) VestedByJob(peer string) map[string]uint64 {
 			break
 		} else if p.To != account || first == "void" { // A void payout gives back money that had vested before.
 			continue
-		} else if !strings.HasPrefix(rest, "vest/") && !strings.HasPrefix(rest, "compensate/") {
+		}
+		if !strings.HasPrefix(rest, "vest/") && !strings.HasPrefix(rest, "compensate/") {
 			first = ""
 		}
 		part := min(p.Amount, left)
