@@ -79,7 +79,7 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 		return err
 	}
 	defer release()
-	spillDir := filepath.Join(c.DataDir, "spill")
+	spillDir := c.spillDir()
 	if err := errors.Join(os.RemoveAll(spillDir), os.Mkdir(spillDir, 0o700)); err != nil {
 		return err
 	}
@@ -176,6 +176,9 @@ func run(ctx context.Context, c Config, secrets io.Reader) (err error) {
 	}
 	return nil
 }
+
+// spillDir returns the folder of the temporary files, which each start empties.
+func (c Config) spillDir() string { return filepath.Join(c.DataDir, "spill") }
 
 // ServeIfChild must be called at the start of any program that runs a coordinator. A coordinator referees and runs
 // models in child processes of its own program. In such a child, ServeIfChild does that work and never returns.

@@ -104,6 +104,7 @@ func (c Config) openDashboard(
 	page := dashboard.Config{
 		Conn:    conn,
 		Memory:  budget,
+		TempDir: c.spillDir(),
 		Bases:   bases,
 		Unready: server.Unready,
 		Join:    func() string { return "" },

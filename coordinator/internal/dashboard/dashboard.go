@@ -37,6 +37,8 @@ type Config struct {
 	Memory *memory.Budget
 	// Bases is the coordinator's cache of bases, from which the children that run models map them.
 	Bases *basecache.Cache
+	// TempDir is for the files of those children. The coordinator empties it at each start.
+	TempDir string
 	// Secured is set if the cluster requires tokens.
 	Secured bool
 	// Join returns the cluster's join string, or "" if the cluster has none.

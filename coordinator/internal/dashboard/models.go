@@ -122,7 +122,7 @@ func (s *server) loadModel(ctx context.Context, job *assayv1.Job, untuned bool) 
 	ctx, cancel := context.WithTimeout(ctx, loadingTimeout)
 	defer cancel()
 	model, load := new(loadedModel), new(inference.Load)
-	if model.child, err = inference.Start(); err != nil {
+	if model.child, err = inference.Start(s.TempDir); err != nil {
 		return nil, err
 	}
 	if !untuned {

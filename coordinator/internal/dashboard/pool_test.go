@@ -61,7 +61,7 @@ func TestOneAccountLeavesAModelToOthers(t *testing.T) {
 
 func TestAChildsCrashEndsOnlyItsRequest(t *testing.T) {
 	p, account, key := newModelPool(t.Context()), &assayv1.Account{Name: "alice"}, modelKey{jobID: "a"}
-	child, err := inference.Start()
+	child, err := inference.Start(t.TempDir())
 	jobtest.Check(t, err)
 	take := func(keep *loadedModel) *loadedModel {
 		got, endTurn, err := p.take(t.Context(), account, key)

@@ -125,9 +125,9 @@ type Child struct {
 	broken  bool
 }
 
-// Start starts a child that holds no model yet.
-func Start() (*Child, error) {
-	dir, err := os.MkdirTemp("", "assay-model-*")
+// Start starts a child that holds no model yet. The child's folder is made in tempDir.
+func Start(tempDir string) (*Child, error) {
+	dir, err := os.MkdirTemp(tempDir, "model-*")
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +141,7 @@ func Start() (*Child, error) {
 // Close ends the child, and waits until it is gone.
 func (c *Child) Close() {
 	c.process.Kill()
-	_ = os.RemoveAll(c.Dir) // the system's cleaning removes what is left
+	_ = os.RemoveAll(c.Dir) // the coordinator's next start removes what is left
 }
 
 // Broken reports whether the child has died or been killed, and so takes no more orders.

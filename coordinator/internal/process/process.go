@@ -73,8 +73,8 @@ func (p *Process) Kill() {
 func (p *Process) Failure(purpose string, err error) error {
 	p.Kill()
 	firstLine, _, _ := strings.Cut(p.stderr.kept.String(), "\n")
-	return fmt.Errorf("the child process that %s has failed (%s): %w; %s",
-		purpose, p.command.ProcessState, err, firstLine)
+	return fmt.Errorf("the child process that %s has failed (%s): %w%s",
+		purpose, p.command.ProcessState, err, strings.TrimSuffix("; "+firstLine, "; "))
 }
 
 // A Parent is a child's end of its connection to the coordinator.
