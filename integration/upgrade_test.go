@@ -98,6 +98,8 @@ func TestATrioUpgradesOneAtATimeUnderARunningJob(t *testing.T) {
 			if !bytes.Contains(refusal, []byte("coordinator c1 runs an older release")) {
 				t.Errorf("a submission during the upgrade gives: %s", refusal)
 			}
+			// The older coordinators would stop at the command that records a backup.
+			assay[struct{}](t, d.on("cluster", "backup", t.TempDir())...)
 		}
 		sealMore()
 	}
