@@ -13,6 +13,7 @@ import (
 	// The tests run these two packages in another program. Importing them makes a change void cached test results.
 	_ "github.com/assay/assay/cuda/internal/launch"
 	_ "github.com/assay/assay/internal/engine/graph/conformance"
+	"github.com/assay/assay/internal/job/golden"
 	"github.com/assay/assay/internal/testkit/fakecuda"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
@@ -29,6 +30,14 @@ func planted(t *testing.T, file, right, wrong string) string {
 	jobtest.Check(t, os.WriteFile(filepath.Join(dir, file), []byte(strings.Replace(text, right, wrong, 1)), 0o644))
 	return dir
 }
+
+// fakePython stands in for a Python that runs pytorch_bench.py, and has no bfloat16.
+const fakePython = `#!/bin/sh
+case "$*" in
+*--bfloat16) printf 'Traceback\nno such type\n' >&2; exit 3 ;;
+*/pytorch_bench.py\ --cuda\ --work\ *\ --size\ 2\ *) echo '{"results": [{"rate": 4.5}]}' ;;
+esac
+`
 
 func TestTheKernelsOnTheStandIn(t *testing.T) {
 	fakecuda.Headers(t)
@@ -50,9 +59,37 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 	t.Run("equal the portable ones", func(t *testing.T) {
 		t.Parallel()
 		_, out, err := check(t, sound, "-rows", jobtest.Size("2", "8"), "-variants="+jobtest.Size("false", "true"),
-			"-work", "sgemm,mlp", "-seconds", "0.001", "-size", "2")
-		if err != nil || !bytes.Contains(out, []byte("samples/s")) || !bytes.Contains(out, []byte("ok    tuning")) {
+			"-tokens", "0", "-seconds", "0")
+		hashes := 2 * (len(golden.Jobs) + len(golden.Tunings)) // the machine has two GPUs
+		if err != nil || bytes.Count(out, []byte("ok    golden hash")) != hashes {
 			t.Fatalf("%v:\n%s", err, out)
+		}
+	})
+
+	t.Run("are timed beside PyTorch", func(t *testing.T) {
+		t.Parallel()
+		rival := filepath.Join(t.TempDir(), "python")
+		jobtest.Check(t, os.WriteFile(rival, []byte(fakePython), 0o755))
+		_, out, err := check(t, sound, "-only", "random numbers", "-work", "sgemm,mlp", "-seconds", "0.001", "-size", "2",
+			"-python", rival)
+		for _, want := range []string{
+			"samples/s", "of PyTorch in float32, which makes 4.5", "bfloat16 was not timed: exit status 3: no such type",
+		} {
+			if err != nil || !bytes.Contains(out, []byte(want)) {
+				t.Errorf("%v, and want %q in:\n%s", err, want, out)
+			}
+		}
+	})
+
+	t.Run("do not pass unchecked", func(t *testing.T) {
+		t.Parallel()
+		for flag, want := range map[string]string{
+			"-limit=0s": "the time ran out", "-only=nothing": "0 checks passed", "-only=(": "-only: error parsing",
+			"-work=sgem": `no work "sgem"`,
+		} {
+			if _, out, err := check(t, sound, flag); err == nil || !bytes.Contains(out, []byte(want)) {
+				t.Errorf("%s: %v:\n%s", flag, err, out)
+			}
 		}
 	})
 
@@ -97,13 +134,19 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 		},
 		{"a sort without barriers", "lookup.cuh", "__syncthreads();  // the last exchanges are done", "", "gathers"},
 		{"a tie given to every tap", "pool.cuh", "takes = place == own;", "", "pooling"},
+		{"a tail that starts early", "merged.cuh", "== at.part.blocks - 1,", "== 0,", "norms"},
+		{"a count of blocks that is not reset", "merged.cuh", "arrived, at.part.blocks - 1)", "arrived, ~0u)", "norms"},
+		{"no barrier between pieces", "merged.cuh", "__syncthreads();  // the block has ended", "//", "light work"},
+		{"no barrier in a strip's sum", "merged.cuh", "__syncthreads();  // every block of the", "//", "light work"},
+		{"no barrier in the transform", "encode.cuh", "__syncthreads();  // the transform is done", "", "encodings"},
+		{"an encoder that reads past the end", "encode.cuh", "i < d.size ? values", "true ? values", "encodings"},
 	}
 	for _, f := range faults[:jobtest.Size(1, len(faults))] {
 		t.Run(fmt.Sprint("fail with ", f.name), func(t *testing.T) {
 			t.Parallel()
 			faulty := t.TempDir()
 			fakecuda.Build(t, faulty, planted(t, f.file, f.right, f.wrong))
-			machine, out, err := check(t, faulty, "-only", f.check, "-variants=false", "-seconds", "0")
+			machine, out, err := check(t, faulty, "-only", f.check, "-variants=false", "-tokens", "0", "-seconds", "0")
 			if err == nil || !machine.Ran("0", "*") {
 				t.Errorf("%v:\n%s", err, out)
 			}

@@ -24,6 +24,8 @@ type program struct {
 	allocations []cu.DevicePtr
 	holdsBase   bool
 	set         map[graph.Port]bool
+	// shortLaunches is set if work is to be cut into the shortest launches, as the checks do.
+	shortLaunches bool
 }
 
 // Load implements graph.Backend.
@@ -32,21 +34,22 @@ func (d *device) Load(plan *graph.Plan) (graph.Program, error) { return d.load(p
 // load loads a plan with the choices that target makes. It fills in the facts about the device.
 func (d *device) load(plan *graph.Plan, target launch.Device) (graph.Program, error) {
 	p := &program{device: d, plan: plan, spaces: map[graph.Space]uint64{}, set: map[graph.Port]bool{}}
-	target.Multiprocessors, target.Spaces = d.multiprocessors, p.spaces
-	draft, err := launch.Compile(plan, target)
+	target.Multiprocessors, p.shortLaunches = d.multiprocessors, target.LaunchWork == 1
+	compiled, err := launch.Compile(plan, target)
 	if err := errors.Join(err, plan.CheckBase()); err != nil {
 		return nil, fmt.Errorf("%s cannot run the model: %w", d, err)
 	}
 	err = d.do(func() error {
-		if err := p.reserve(draft.WorkspaceSize); err != nil {
+		if err := p.reserve(compiled); err != nil {
 			return err
 		}
-		compiled, _ := launch.Compile(plan, target) // this cannot fail, because the draft compiled
-		p.prepared, err = d.module.NewGraph(compiled.Launches)
+		launches, pieces := compiled.Bind(p.spaces)
+		p.prepared, err = d.module.NewGraph(launches)
 		if err != nil {
 			return err
 		}
-		return d.queue.upload(p.address(graph.Place{Space: graph.Constants}), codec.Bytes(plan.Constants))
+		return errors.Join(d.queue.upload(p.address(graph.Place{Space: launch.Pieces}), pieces),
+			d.queue.upload(p.address(graph.Place{Space: graph.Constants}), codec.Bytes(plan.Constants)))
 	})
 	if err != nil {
 		p.Close()
@@ -56,12 +59,12 @@ func (d *device) load(plan *graph.Plan, target launch.Device) (graph.Program, er
 }
 
 // reserve allocates the program's spaces, and puts its base on the device.
-func (p *program) reserve(workspaceSize int) error {
+func (p *program) reserve(compiled *launch.Program) error {
 	sizes := map[graph.Space]int{
-		graph.Arena:      p.plan.ArenaSize,
-		graph.Result:     p.plan.ResultSize,
-		graph.Constants:  len(p.plan.Constants),
-		launch.Workspace: workspaceSize,
+		graph.Arena:     compiled.ArenaSize,
+		graph.Result:    p.plan.ResultSize,
+		graph.Constants: len(p.plan.Constants),
+		launch.Pieces:   compiled.PiecesSize,
 	}
 	for port, size := range p.plan.PortSizes {
 		sizes[graph.Space(port)] = size
@@ -113,6 +116,15 @@ func (p *program) Set(port graph.Port, data []float32) error {
 		return err
 	}
 	err := p.do(func() error { return p.queue.upload(p.port(port), codec.Bytes(data)) })
+	p.set[port] = err == nil
+	return err
+}
+
+// Clear implements training.EncodingProgram.
+func (p *program) Clear(port graph.Port) error {
+	err := p.do(func() error {
+		return cu.MemsetD32Async(p.port(port), 0, int64(p.plan.PortSizes[port]), p.queue.stream)
+	})
 	p.set[port] = err == nil
 	return err
 }

@@ -50,7 +50,7 @@ var (
 	exact = regexp.MustCompile(`^(?:` + strings.Join([]string{
 		`(?:add|sub|mul|div|rcp|sqrt|fma)\.rn\.f(?:32|64)`,
 		`(?:mov|selp|neg|abs)\.f(?:32|64)`,
-		`(?:ld|st)\.(?:global|global\.nc|shared|param)(?:\.v[24])?\.f(?:32|64)`,
+		`(?:ld|st)(?:\.(?:global|global\.nc|shared|param))?(?:\.v[24])?\.f(?:32|64)`,
 		`setp\.[a-z]+\.f(?:32|64)`,
 		`cvt\.f64\.f32`, `cvt\.f32\.f16`, `cvt\.rn\.f(?:32|64)\.(?:f64|s32|u32)`,
 		`cvt\.r[nm]i\.f(?:32|64)\.f(?:32|64)`, `cvt\.rzi\.[su]32\.f(?:32|64)`,

@@ -30,12 +30,12 @@ for pair in bash:assay zsh:_assay fish:assay.fish powershell:assay.ps1; do
   "$stage/native" completion "${pair%:*}" >"$stage/completions/${pair#*:}"
 done
 
-# notices TAGS COMMAND prints the licence terms of everything that is linked into a program.
+# notices TAGS COMMAND... prints the licence terms of everything that is linked into some programs.
 notices() {
   printf '==== The built-in digits\n\n'
   cat internal/data/ingest/mnist-small/README.md
   local format='{{with .Module}}{{if not .Main}}{{.Path}}@{{.Version}} {{.Dir}}{{end}}{{end}}'
-  { echo "Go $(go env GOROOT)" && go list -deps -tags "$1" -f "$format" "$2"; } | sort -u | while read -r module dir; do
+  { echo "Go $(go env GOROOT)" && go list -deps -f "$format" -tags "$@"; } | sort -u | while read -r module dir; do
     printf '\n==== %s\n\n' "$module"
     find "$dir/" -maxdepth 1 -type f -regextype posix-extended -iregex '.*/(licen[cs]e|copying|notice)[^/]*' -print0 |
       sort -z | xargs -0r cat
@@ -57,8 +57,10 @@ deb() {
   cat "$1"/{LICENSE,NOTICES} >"$root/usr/share/doc/assay/copyright"
   install deploy/debian/{postinst,prerm} "$root/DEBIAN"
   if [ -e "$1/assay-cuda" ]; then
-    glibc=$(objdump -p "$1/assay-cuda" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
-    glibc=", libc6 (>= ${glibc#GLIBC_})" # Only assay-cuda needs glibc.
+    install -D -t "$root/usr/lib/assay" "$1/gpu-check"
+    install -m 644 -t "$root/usr/lib/assay" "$1/pytorch_bench.py"
+    glibc=$(objdump -p "$1/assay-cuda" "$1/gpu-check" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
+    glibc=", libc6 (>= ${glibc#GLIBC_})" # Only the programs for GPUs need glibc.
   fi
   size=$(du -sk --apparent-size "$root" | cut -f 1)
   # A dash becomes a tilde, so that dpkg sorts a release candidate before its release.
@@ -75,8 +77,8 @@ for target in "$@"; do
   mkdir -p "$folder/deploy" "$folder/examples"
   CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -buildvcs=auto -trimpath -ldflags "$ldflags" -o "$folder/" ./cmd/assay
   if [ "$target" = linux/amd64 ]; then
-    GOFLAGS="-buildvcs=auto -trimpath '-ldflags=$ldflags'" make --silent cuda BIN="$folder"
-    CGO_ENABLED=1 notices cuda ./cmd/assay-cuda >"$folder/NOTICES"
+    GOFLAGS="-buildvcs=auto -trimpath '-ldflags=$ldflags'" make --silent cuda gpu-check BIN="$folder"
+    CGO_ENABLED=1 notices cuda ./cmd/assay-cuda ./cuda/check >"$folder/NOTICES"
   else
     GOOS=$os GOARCH=$arch notices "" ./cmd/assay >"$folder/NOTICES"
   fi

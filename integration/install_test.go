@@ -61,6 +61,8 @@ func TestTheDemoRunsFromARelease(t *testing.T) {
 		dpkg-deb -x assay_1.2.3-rc.1_amd64.deb deb
 		test "$(dpkg-deb -f assay_1.2.3-rc.1_amd64.deb Version)" = 1.2.3~rc.1
 		test -x archive/assay-cuda; cmp archive/assay-cuda deb/usr/bin/assay-cuda
+		test -x archive/gpu-check; cmp archive/gpu-check deb/usr/lib/assay/gpu-check
+		cmp archive/pytorch_bench.py deb/usr/lib/assay/pytorch_bench.py
 		test -f deb/usr/lib/systemd/system/assay@.service; grep -q 'Mozilla Public License' archive/NOTICES
 		. deb/usr/share/bash-completion/completions/assay; complete -p assay`)
 	runsTheDemo(t, filepath.Join(dist, "archive", "assay"), "v1.2.3-rc.1", commit)

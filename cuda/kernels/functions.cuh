@@ -29,10 +29,10 @@ template <u32 Lanes = warpLanes> INLINE float warpFold(float x) {
 
 template <int Batch> INLINE void addInBatches(float &sum, const float *&at, u32 stride, u32 &left) {
 #pragma unroll 1
-  for (; left >= Batch; left -= Batch, at += Batch * (u64)stride) {
+  for (; left >= Batch; left -= Batch) {
     float terms[Batch];
 #pragma unroll
-    for (int i = 0; i < Batch; i++) terms[i] = at[i * stride];
+    for (int i = 0; i < Batch; i++, at += stride) terms[i] = *at;
 #pragma unroll
     for (int i = 0; i < Batch; i++) sum += terms[i];
   }

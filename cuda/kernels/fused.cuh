@@ -124,14 +124,8 @@ INLINE void storeResult(const Instruction &in, u32 i, u32 size, float4 v) {
   if (i + 3 < size) in.out[i + 3] = v.w;
 }
 
-KERNEL(fused, Fused, fusedThreads, 8) {
-  u32 positions[fusedQuads];
-#pragma unroll
-  for (u32 q = 0; q < fusedQuads; q++) {
-    positions[q] = 4 * ((block * fusedQuads + q) * blockDim.x + threadIdx.x);
-    if (positions[0] >= d.size) return;
-    if (positions[q] >= d.size) positions[q] = positions[0];  // a spare quad repeats the work of the first
-  }
+// runProgram runs all the instructions on the quads that start at the positions.
+INLINE void runProgram(const Fused &d, const u32 (&positions)[fusedQuads]) {
   for (u32 left = d.prefetched; left; left &= left - 1) {
 #pragma unroll
     for (u32 q = 0; q < fusedQuads; q++) prefetch(d.inputs[__ffs(left) - 1].values + positions[q]);
@@ -146,4 +140,15 @@ KERNEL(fused, Fused, fusedThreads, 8) {
       if (in.out) storeResult(in, positions[q], d.size, last.quads[q]);
     }
   }
+}
+
+KERNEL(fused, Fused, fusedThreads, 8) {
+  u32 positions[fusedQuads];
+#pragma unroll
+  for (u32 q = 0; q < fusedQuads; q++) {
+    positions[q] = 4 * ((block * fusedQuads + q) * blockDim.x + threadIdx.x);
+    if (positions[0] >= d.size) return;
+    if (positions[q] >= d.size) positions[q] = positions[0];  // a spare quad repeats the work of the first
+  }
+  runProgram(d, positions);
 }

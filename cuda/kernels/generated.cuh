@@ -24,8 +24,20 @@ enum Op : u32 {
   opToBfloat16,
 };
 
+enum Kind : u32 {
+  kindFused,
+  kindSumAcross,
+  kindFold,
+  kindFoldQuads,
+  kindCopy,
+  kindClear,
+  kindSumShort,
+  kindSquares,
+};
+
 constexpr u32 blockK = 256, sumBlock = 4096, attentionBlock = 64, attentionThreads = 128, sortRun = 2048;
 constexpr u32 maxFusedInputs = 12, maxInstructions = 24, fusedThreads = 128, fusedQuads = 2;
+constexpr u32 mergedThreads = 512, maxParts = 32, shortRowThreads = 8, oneBitValues = 1024;
 
 #define EACH_TILE(define) \
   define(product128x128, 128, 128, 8, 2, 2, 2) \
@@ -168,4 +180,38 @@ constexpr u32 maxFusedInputs = 12, maxInstructions = 24, fusedThreads = 128, fus
   static_assert(offsetof(Uniform, key) == 16); \
   static_assert(offsetof(Uniform, purpose) == 24); \
   static_assert(offsetof(Uniform, size) == 28); \
+  static_assert(sizeof(ShortRows) == 32); \
+  static_assert(offsetof(ShortRows, in) == 0); \
+  static_assert(offsetof(ShortRows, out) == 8); \
+  static_assert(offsetof(ShortRows, rows) == 16); \
+  static_assert(offsetof(ShortRows, length) == 20); \
+  static_assert(offsetof(ShortRows, rowStride) == 24); \
+  static_assert(offsetof(ShortRows, termStride) == 28); \
+  static_assert(sizeof(Encode) == 72); \
+  static_assert(offsetof(Encode, values) == 0); \
+  static_assert(offsetof(Encode, words) == 8); \
+  static_assert(offsetof(Encode, notFinite) == 16); \
+  static_assert(offsetof(Encode, factor) == 24); \
+  static_assert(offsetof(Encode, limit) == 32); \
+  static_assert(offsetof(Encode, key) == 40); \
+  static_assert(offsetof(Encode, round) == 48); \
+  static_assert(offsetof(Encode, slot) == 52); \
+  static_assert(offsetof(Encode, purpose) == 56); \
+  static_assert(offsetof(Encode, first) == 60); \
+  static_assert(offsetof(Encode, size) == 64); \
+  static_assert(sizeof(Piece) == 1480); \
+  static_assert(offsetof(Piece, kind) == 0); \
+  static_assert(offsetof(Piece, rows) == 4); \
+  static_assert(offsetof(Piece, cols) == 8); \
+  static_assert(offsetof(Piece, shift) == 12); \
+  static_assert(offsetof(Piece, arrived) == 16); \
+  static_assert(offsetof(Piece, description) == 24); \
+  static_assert(sizeof(Part) == 16); \
+  static_assert(offsetof(Part, blocks) == 0); \
+  static_assert(offsetof(Part, firstPiece) == 4); \
+  static_assert(offsetof(Part, firstOfTail) == 8); \
+  static_assert(offsetof(Part, endPiece) == 12); \
+  static_assert(sizeof(Merged) == 520); \
+  static_assert(offsetof(Merged, pieces) == 0); \
+  static_assert(offsetof(Merged, parts) == 8); \
 

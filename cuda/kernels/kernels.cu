@@ -20,4 +20,7 @@
 #include "softmax.cuh"
 #include "uniform.cuh"
 
+#include "encode.cuh"
+#include "merged.cuh"
+
 CHECK_LAYOUTS

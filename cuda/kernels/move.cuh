@@ -13,10 +13,9 @@ struct Copy {
   CopyAxis axes[32];  // the innermost axis comes first
 };
 
-KERNEL(copy, Copy, 256) {
-  u32 i = threadNumber(block);
-  if (i >= d.count) return;
+INLINE void copyOne(const Copy &d, u32 i) {
   int from = 0, to = 0;
+#pragma unroll 1
   for (u32 n = 0; n < d.axisCount; n++) {
     int index = d.axes[n].length.split(i);
     from += index * d.axes[n].from, to += index * d.axes[n].to;
@@ -26,6 +25,10 @@ KERNEL(copy, Copy, 256) {
   } else {
     d.to[to] = d.from[from];
   }
+}
+
+KERNEL(copy, Copy, 256) {
+  if (u32 i = threadNumber(block); i < d.count) copyOne(d, i);
 }
 
 KERNEL(widenAll, Axes, 256) {
@@ -38,12 +41,14 @@ struct Clear {
   u32 count, quads;
 };
 
-KERNEL(clear, Clear, 256) {
-  u32 i = threadNumber(block);
-  if (i >= d.count) return;
+INLINE void clearOne(const Clear &d, u32 i) {
   if (d.quads) {
     storeQuad(d.to + 4 * i, make_float4(0, 0, 0, 0));
   } else {
     d.to[i] = 0;
   }
+}
+
+KERNEL(clear, Clear, 256) {
+  if (u32 i = threadNumber(block); i < d.count) clearOne(d, i);
 }

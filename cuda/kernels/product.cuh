@@ -34,6 +34,8 @@ struct Product {
   Divisor tilesAcross, tilesDown, batch;
 };
 
+INLINE float4 plus(float4 x, float4 y) { return make_float4(x.x + y.x, x.y + y.y, x.z + y.z, x.w + y.w); }
+
 // depthTable is the number of offsets along k that a block keeps: those of the current block of k, and of the next.
 constexpr u32 depthTable = 2 * blockK;
 
@@ -219,8 +221,6 @@ template <int Rows, int Cols, int Depth, int RowQuads, int ColQuads> struct Tile
     }
   }
 
-  INLINE static float4 plus(float4 x, float4 y) { return make_float4(x.x + y.x, x.y + y.y, x.z + y.z, x.w + y.w); }
-
   // describe fills in the tables and the other facts about the block's tile.
   INLINE void describe(const Product &d, u32 block) {
     const u32 col = d.tilesAcross.split(block) * Cols, row = d.tilesDown.split(block) * Rows;
@@ -293,11 +293,28 @@ struct Fold {
   u32 size, partCount, resumed, unused;
 };
 
-KERNEL(fold, Fold, 256) {
-  u32 i = threadNumber(block), matrix = i;
-  if (i >= d.size) return;
+INLINE void foldValue(const Fold &d, u32 i) {
+  u32 matrix = i;
   u32 col = d.cols.split(matrix), row = d.rows.split(matrix);
   float *to = d.c.values + (d.c.batch.at(matrix) + d.c.rows.at(row) + d.c.cols.at(col));
   float sum = addInOrder(d.resumed ? *to : -0.0f, d.parts + i, d.size, d.partCount);  // -0 + x is x, for every x
   *to = d.c.bias ? sum + d.c.bias[matrix * d.c.n + col] : sum;
+}
+
+// foldQuad folds the four values from i on. The target must be dense, and its rows must consist of quads.
+INLINE void foldQuad(const Fold &d, u32 i) {
+  float4 sum = loadQuad(d.parts + i);
+  if (d.resumed) sum = plus(loadQuad(d.c.values + i), sum);
+#pragma unroll 4
+  for (u32 part = 1; part < d.partCount; part++) sum = plus(sum, loadQuad(d.parts + part * d.size + i));
+  if (d.c.bias) {
+    u32 row = i, col = d.cols.split(row);
+    const float *bias = d.c.bias + d.rows.quotient(row) * d.c.n + col;
+    sum = plus(sum, make_float4(bias[0], bias[1], bias[2], bias[3]));
+  }
+  storeQuad(d.c.values + i, sum);
+}
+
+KERNEL(fold, Fold, 256) {
+  if (u32 i = threadNumber(block); i < d.size) foldValue(d, i);
 }

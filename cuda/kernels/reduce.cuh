@@ -43,8 +43,8 @@ template <typename F> INLINE float blockSum(u32 first, u32 length, F add) {
 }
 
 // sumBlocks sums one block of one row in each warp. If a row has several blocks, totalBlocks then adds up their sums.
-template <typename F> INLINE void sumBlocks(const Axes &d, u32 block, F add) {
-  u32 warp = threadNumber(block) / warpLanes, blocks = (d.length + sumBlock - 1) / sumBlock;
+template <typename F> INLINE void sumBlocks(const Axes &d, u32 thread, F add) {
+  u32 warp = thread / warpLanes, blocks = (d.length + sumBlock - 1) / sumBlock;
   if (warp >= d.count) return;
   const float *x = d.in[0] + warp / blocks * d.length;
   float sum = blockSum(warp % blocks * sumBlock, d.length, [=](float sum, u32 i) { return add(sum, x[i]); });
@@ -52,12 +52,14 @@ template <typename F> INLINE void sumBlocks(const Axes &d, u32 block, F add) {
 }
 
 KERNEL(sumAlong, Axes, 256) {
-  sumBlocks(d, block, [](float sum, float x) { return sum + x; });
+  sumBlocks(d, threadNumber(block), [](float sum, float x) { return sum + x; });
 }
 
-KERNEL(blockSquares, Axes, 256) {
-  sumBlocks(d, block, [](float sum, float x) { return __fmaf_rn(x, x, sum); });
+INLINE void sumSquares(const Axes &d, u32 thread) {
+  sumBlocks(d, thread, [](float sum, float x) { return __fmaf_rn(x, x, sum); });
 }
+
+KERNEL(blockSquares, Axes, 256) { sumSquares(d, threadNumber(block)); }
 
 KERNEL(totalBlocks, Axes, 256) {
   u32 row = threadNumber(block);
@@ -67,3 +69,36 @@ KERNEL(totalBlocks, Axes, 256) {
   for (u32 i = 0; i < d.length; i++) total += (double)d.in[0][row * d.length + i];
   d.out[0][row] = (float)total;
 }
+
+// ShortRows describes sums along rows that have at most one block of values each, and that may lie transposed.
+struct ShortRows {
+  const float *in;
+  float *out;
+  u32 rows, length, rowStride, termStride;
+};
+
+// sumShortRow does thread i's share of the sums. A row has shortRowThreads threads, each of which holds every eighth of
+// the sum's 64 lanes. A whole warp must call sumShortRow.
+INLINE void sumShortRow(const ShortRows &d, u32 i) {
+  constexpr u32 sumLanes = 64, each = sumLanes / shortRowThreads;
+  const u32 row = i / shortRowThreads, own = i % shortRowThreads;
+  const float *x = d.in + min(row, d.rows - 1) * d.rowStride;
+  float lanes[each] = {};
+#pragma unroll 2
+  for (u32 first = own; first < d.length; first += sumLanes) {
+#pragma unroll
+    for (u32 n = 0; n < each; n++) {
+      const u32 term = first + n * shortRowThreads;
+      if (term < d.length) lanes[n] += x[term * d.termStride];
+    }
+  }
+#pragma unroll
+  for (u32 half = each / 2; half > 0; half /= 2) {
+#pragma unroll
+    for (u32 n = 0; n < half; n++) lanes[n] += lanes[n + half];
+  }
+  const float sum = warpFold<shortRowThreads>(lanes[0]);
+  if (own == 0 && row < d.rows) d.out[row] = sum;
+}
+
+KERNEL(sumShort, ShortRows, 256) { sumShortRow(d, threadNumber(block)); }

@@ -3,6 +3,7 @@ package launch
 import (
 	"fmt"
 	"slices"
+	"unsafe"
 
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/stride"
@@ -10,6 +11,12 @@ import (
 
 // A block of the fused kernel has up to fusedThreads threads, each of which takes fusedQuads quads.
 const fusedThreads, fusedQuads = 128, 2
+
+// slotBytes is the shared memory that one slot takes for each thread.
+const slotBytes = 16 * fusedQuads
+
+// fusedBytes is the size of the fused kernel's description.
+const fusedBytes = unsafe.Sizeof(fused{})
 
 // These are the values of the enum Spread in fused.cuh.
 const (
@@ -100,11 +107,30 @@ func (c *compiler) fused(s *graph.Step) {
 		}
 	}
 	const threadValues, mostSharedBytes, instructionWork = 4 * fusedQuads, 48 << 10, 64
-	team, threadBytes := fusedThreads, 4*threadValues*len(slots)
+	team, threadBytes := fusedThreads, slotBytes*len(slots)
 	for team*threadBytes > mostSharedBytes {
 		team /= 2
 	}
 	blocks := pieces(s.Outer, team*threadValues)
 	l := Launch{Kernel: "fused", Blocks: blocks, Threads: team, SharedBytes: team * threadBytes}
 	c.launch(l, team*threadValues*len(s.Instructions)*instructionWork, d)
+	if len(slots) <= mostMergedSlots {
+		c.mayMerge(light{
+			kind: kindFused, cols: s.Outer, each: threadValues, local: localOperands(s), slots: len(slots),
+			small: s.Outer <= smallValues,
+		})
+	}
+}
+
+// localOperands lists the operands of a Fused step, except those in a tensor that the step reads in any other way than
+// value by value from one place.
+func localOperands(s *graph.Step) []graph.Place {
+	local := slices.Concat(s.In, s.Out)
+	for i, at := range s.In {
+		isShifted := func(other graph.Place) bool { return other.Space == at.Space && other != at }
+		if s.Repeats[i].Period != s.Outer || slices.ContainsFunc(s.In, isShifted) {
+			local = slices.DeleteFunc(local, func(other graph.Place) bool { return other.Space == at.Space })
+		}
+	}
+	return local
 }

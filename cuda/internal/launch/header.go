@@ -20,7 +20,8 @@ var layouts = []struct {
 	{"Input", input{}}, {"Instruction", instruction{}}, {"Fused", fused{}},
 	{"CopyAxis", copyAxis{}}, {"Copy", copying{}}, {"Clear", clearing{}}, {"Slide", slide{}}, {"Pool", pool{}},
 	{"Factor", factor{}}, {"Target", target{}}, {"Product", product{}}, {"Fold", fold{}},
-	{"Search", Search{}}, {"Uniform", uniform{}},
+	{"Search", Search{}}, {"Uniform", uniform{}}, {"ShortRows", shortRows{}}, {"Encode", encode{}},
+	{"Piece", piece{}}, {"Part", partRange{}}, {"Merged", merged{}},
 }
 
 // Header returns the text of kernels/generated.cuh. It gives the kernels the operators, constants and tiles that the Go
@@ -32,11 +33,17 @@ func Header() string {
 	for _, op := range graph.Elementwise {
 		line("  op%s,", op)
 	}
+	line("};\n\nenum Kind : u32 {")
+	for _, name := range kindNames {
+		line("  kind%s,", name)
+	}
 	line("};\n")
 	line("constexpr u32 blockK = %d, sumBlock = %d, attentionBlock = %d, attentionThreads = %d, sortRun = %d;",
 		blockK, graph.SumBlock, stride.AttentionBlock, attentionThreads, sortRun)
 	line("constexpr u32 maxFusedInputs = %d, maxInstructions = %d, fusedThreads = %d, fusedQuads = %d;",
 		graph.MaxFusedInputs, graph.MaxInstructions, fusedThreads, fusedQuads)
+	line("constexpr u32 mergedThreads = %d, maxParts = %d, shortRowThreads = %d, oneBitValues = %d;",
+		mergedThreads, maxParts, shortRowThreads, oneBitValues)
 	line("\n#define EACH_TILE(define) \\")
 	for _, t := range tiles {
 		line("  define(%s, %d, %d, %d, %d, %d, %d) \\",

@@ -66,6 +66,10 @@ func (c *compiler) copy(s *graph.Step) {
 	}
 	d.Count = uint32(count)
 	c.each("copy", count, 4, d)
+	// A copy does nothing but wait for memory, so a large one needs all the threads that its own kernel keeps running.
+	if count <= c.Multiprocessors*mergedThreads {
+		c.mayMerge(light{kind: kindCopy, cols: count, each: 1, small: count <= 2*mergedThreads})
+	}
 }
 
 type clearing struct {
@@ -79,6 +83,7 @@ func (c *compiler) clear(s *graph.Step) {
 		count /= 4
 	}
 	c.each("clear", count, 4, clearing{c.address(s.Out[0]), uint32(count), flag(quads)})
+	c.mayMerge(light{kind: kindClear, cols: count, each: 4 * fusedQuads})
 }
 
 type uniform struct {

@@ -6,37 +6,34 @@ import (
 	"github.com/assay/assay/internal/engine/graph"
 )
 
-// epochSteps is the number of steps in an epoch. Steps of one epoch may run at once, and an epoch starts when the last
-// has ended. That bounds the search for conflicts, and lets a set of steps fit in one word.
-const epochSteps = 64
+// epochGroups is the number of groups in an epoch. Groups of one epoch may run at once, and an epoch starts when the
+// last has ended. That bounds the search for conflicts, and lets a set of groups fit in one word.
+const epochGroups = 64
 
-// An ordering works out which steps must wait for which.
+// An ordering works out which groups of work must wait for which.
 type ordering struct {
-	epoch []orderedStep
+	epoch []orderedGroup
 	// ends lists the launches with which the previous epoch ends.
 	ends []int
 }
 
-type orderedStep struct {
+type orderedGroup struct {
 	reads, writes []graph.Extent
 	lastLaunch    int
-	ancestors     uint64 // the earlier steps of the epoch that end before this one starts
+	ancestors     uint64 // the earlier groups of the epoch that end before this one starts
 }
 
 func overlap(a, b []graph.Extent) bool {
 	return slices.ContainsFunc(a, func(e graph.Extent) bool { return slices.ContainsFunc(b, e.Overlaps) })
 }
 
-// add takes the next step, with its part of the workspace and the index of its last launch. It returns the launches
-// that the step's first launch must wait for.
-func (o *ordering) add(s *graph.Step, scratch graph.Extent, lastLaunch int) (after []int) {
-	if len(o.epoch) == epochSteps {
+// add takes the next group of work, with the memory that it touches and the index of its last launch. It returns the
+// launches that the group's first launch must wait for.
+func (o *ordering) add(reads, writes []graph.Extent, lastLaunch int) (after []int) {
+	if len(o.epoch) == epochGroups {
 		o.endEpoch()
 	}
-	own := orderedStep{reads: s.Reads, writes: s.Writes, lastLaunch: lastLaunch}
-	if scratch.Size > 0 {
-		own.writes = append(slices.Clone(own.writes), scratch)
-	}
+	own := orderedGroup{reads: reads, writes: writes, lastLaunch: lastLaunch}
 	for i, earlier := range slices.Backward(o.epoch) {
 		conflicts := overlap(own.writes, earlier.writes) || overlap(own.writes, earlier.reads) ||
 			overlap(own.reads, earlier.writes)

@@ -80,12 +80,20 @@ func rowMajor(batch, m, n int) stride.Matrices {
 	return stride.Matrices{Batch: stride.Along(batch, m*n), Rows: stride.Along(m, n), Cols: stride.Along(n, 1)}
 }
 
-// fold adds up count dense partial results of the given size, in order, into a target.
-func (c *compiler) fold(parts graph.Place, count int, into target, size int, resumed bool) {
+// fold adds up count dense partial results, in order, into the matrices m at a place.
+func (c *compiler) fold(parts graph.Place, count int, at graph.Place, m stride.Matrices, bias uint64, resumed bool) {
+	const mostInQuads = 16 // a thread that adds up more parts than this has enough to do with a single value
+	into, all := c.target(at, m, bias), stride.Join(m.Batch, m.Rows, m.Cols)
+	size := all.Size()
 	c.each("fold", size, count, fold{
 		Parts: c.address(parts), C: into, Cols: divideBy(int(into.N)), Rows: divideBy(int(into.M)),
 		Size: uint32(size), PartCount: uint32(count), Resumed: flag(resumed),
 	})
+	if all.Dense() && into.Quads == 1 && count <= mostInQuads {
+		c.mayMerge(light{kind: kindFoldQuads, cols: size, each: 4 * fusedQuads, local: []graph.Place{at}})
+	} else {
+		c.mayMerge(light{kind: kindFold, cols: size, each: 1})
+	}
 }
 
 // right describes the right operand of a product. If it has a 16-bit type and forms no quads, it is widened first.
@@ -134,6 +142,6 @@ func (c *compiler) product(s *graph.Step) {
 		}
 		l.Blocks *= pieces(depth, blockK)
 		c.launch(l, t.rows*t.cols*blockK, p)
-		c.fold(parts, pieces(depth, blockK), into, size.results(), first > 0)
+		c.fold(parts, pieces(depth, blockK), s.Out[0], s.Matrices[2], into.Bias, first > 0)
 	}
 }

@@ -1,6 +1,11 @@
 package launch
 
-import "github.com/assay/assay/internal/engine/graph"
+import (
+	"slices"
+
+	"github.com/assay/assay/internal/engine/graph"
+	"github.com/assay/assay/internal/engine/stride"
+)
 
 type axes struct {
 	In                                          [2]uint64
@@ -43,6 +48,10 @@ func (c *compiler) sum(s *graph.Step) {
 		c.sumAcross(s)
 		return
 	}
+	if s.Length <= blockK && s.Outer*s.Length <= smallValues {
+		c.sumShort(s, s.Length, 1)
+		return
+	}
 	blocks := pieces(s.Length, graph.SumBlock)
 	if blocks == 1 {
 		c.byWarp("sumAlong", s, s.Outer, s.Length)
@@ -51,6 +60,43 @@ func (c *compiler) sum(s *graph.Step) {
 	first, second := c.inStages(s, blocks)
 	c.byWarp("sumAlong", first, s.Outer*blocks, graph.SumBlock)
 	c.byThread("totalBlocks", second, s.Outer, blocks)
+}
+
+// shortRowThreads is the number of threads that sum one row in the kernel sumShort.
+const shortRowThreads = 8
+
+type shortRows struct {
+	In, Out                             uint64
+	Rows, Length, RowStride, TermStride uint32
+}
+
+// sumShort sums rows of at most one block each, whose starts and terms lie the given strides apart.
+func (c *compiler) sumShort(s *graph.Step, rowStride, termStride int) {
+	const mostSmall = 1 << 15
+	count, size := pieces(s.Outer*shortRowThreads, warp)*warp, int(c.count(s.Outer*s.Length))
+	c.each("sumShort", count, pieces(s.Length, shortRowThreads), shortRows{
+		In: c.address(s.In[0]), Out: c.address(s.Out[0]),
+		Rows: uint32(s.Outer), Length: uint32(s.Length), RowStride: uint32(rowStride), TermStride: uint32(termStride),
+	})
+	c.mayMerge(light{kind: kindSumShort, cols: count, each: 1, small: count <= smallValues && size <= mostSmall})
+}
+
+// sumTransposed sums the rows of a matrix that is stored column by column.
+func (c *compiler) sumTransposed(s *graph.Step) { c.sumShort(s, 1, s.Outer) }
+
+// onlyTransposesForSum reports whether a step is a transposition that only the next step reads, and that next step a
+// sum which sumTransposed can take. That is how a plan sums each channel over the positions of an image. readers counts
+// the reads of each tensor.
+func onlyTransposesForSum(s, next *graph.Step, readers map[int]int) bool {
+	const longest = 1024
+	if s.Op != graph.Copy || next.Op != graph.ReduceSum || next.Inner != 1 || next.Length > longest ||
+		len(s.Writes) == 0 || !slices.Equal(s.Writes, next.Reads) {
+		return false
+	}
+	t, rows, length := s.Writes[0], next.Outer, next.Length
+	return t.Space == graph.Arena && readers[t.Tensor] == 1 && t.Size == rows*length &&
+		slices.Equal(s.From, stride.Walk{{Length: rows, Stride: 1}, {Length: length, Stride: rows}}) &&
+		slices.Equal(s.To, stride.Walk{{Length: rows, Stride: length}, {Length: length, Stride: 1}})
 }
 
 func (c *compiler) sumAcross(s *graph.Step) {
@@ -68,7 +114,11 @@ func (c *compiler) sumAcross(s *graph.Step) {
 	default:
 		first, _ := c.inStages(alone, blocks)
 		c.byThread("sumAcross", first, blocks*size, blockK)
-		c.fold(first.Out[0], blocks, c.target(s.Out[0], rowMajor(1, 1, size), 0), size, false)
+		c.fold(first.Out[0], blocks, s.Out[0], rowMajor(1, 1, size), 0, false)
+		return
+	}
+	if s.Outer == 1 {
+		c.mayMerge(light{kind: kindSumAcross, rows: s.Length, cols: s.Inner, local: s.In})
 	}
 }
 
@@ -87,7 +137,9 @@ func (c *compiler) max(s *graph.Step) {
 func (c *compiler) blockSquares(s *graph.Step) {
 	row := new(*s)
 	row.Outer, row.Length = 1, s.Outer
-	c.byWarp("blockSquares", row, pieces(s.Outer, graph.SumBlock), graph.SumBlock)
+	blocks := pieces(s.Outer, graph.SumBlock)
+	c.byWarp("blockSquares", row, blocks, graph.SumBlock)
+	c.mayMerge(light{kind: kindSquares, cols: blocks * warp, each: 1})
 }
 
 func (c *compiler) softmaxLoss(s *graph.Step) {

@@ -16,7 +16,8 @@ const MaxExponent = 90
 // add up without overflow, which makes their sum the same in any order.
 type FixedPoint struct{ Terms, Exponent int }
 
-func (f FixedPoint) limit() int32 { return math.MaxInt32 / int32(f.Terms) }
+// Limit returns the largest magnitude of an integer.
+func (f FixedPoint) Limit() int32 { return math.MaxInt32 / int32(f.Terms) }
 
 // Fit returns the exponent that leaves room for values a few hundred times as large as largest.
 func (f FixedPoint) Fit(largest float32) int {
@@ -25,12 +26,12 @@ func (f FixedPoint) Fit(largest float32) int {
 		return MaxExponent
 	}
 	_, magnitude := math.Frexp(float64(min(largest, math.MaxFloat32)))
-	return min(max(bits.Len32(uint32(f.limit()))-headroomBits-magnitude, -MaxExponent), MaxExponent)
+	return min(max(bits.Len32(uint32(f.Limit()))-headroomBits-magnitude, -MaxExponent), MaxExponent)
 }
 
 // Encode converts values, which must be finite, to fixed-point words.
 func (f FixedPoint) Encode(words, values []float32) {
-	integers, factor, limit := Integers(words), math.Ldexp(1, f.Exponent), float64(f.limit())
+	integers, factor, limit := Integers(words), math.Ldexp(1, f.Exponent), float64(f.Limit())
 	for i, v := range values {
 		x := math.RoundToEven(float64(v) * factor)
 		if math.Abs(x) > limit {
@@ -52,7 +53,7 @@ func (f FixedPoint) Decode(values, words []float32, terms int) {
 // SquaredNorm estimates the squared norm of the vector that words stand for, where words is a sum of the given number
 // of terms. The result is infinite if any word is outside the range that such a sum can have.
 func (f FixedPoint) SquaredNorm(words []float32, terms int) (sum float64) {
-	limit := f.limit() * int32(terms)
+	limit := f.Limit() * int32(terms)
 	for _, n := range Integers(words) {
 		if n > limit || n < -limit {
 			return math.Inf(1)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/assay/assay/internal/engine/graph"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/golden"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
@@ -99,7 +100,7 @@ func TestAPretrainedModelStaysOnTheDeviceWithTheSameBits(t *testing.T) {
 		var copied [2]int
 		for i, prepare := range []func(*training.Solo){nil, (*training.Solo).StayOnDevice} {
 			m := training.Machine{Engine: jobtest.Engine(t), Device: metered{jobtest.CPU(t), &copied[i]}}
-			if got := tune(t, s, m, prepare); got.hash != goldenTunings[s.Name] {
+			if got := tune(t, s, m, prepare); got.hash != golden.Tunings[s.Name] {
 				t.Errorf("%s: the hash on the device is %s", s.Name, got.hash)
 			}
 		}

@@ -17,19 +17,9 @@ import (
 	"github.com/assay/assay/internal/engine/kernel"
 	"github.com/assay/assay/internal/engine/pretrained"
 	"github.com/assay/assay/internal/engine/training"
+	"github.com/assay/assay/internal/job/golden"
 	"github.com/assay/assay/internal/testkit/jobtest"
 )
-
-// goldenTunings holds the model's hash for each of SmallTunings. Like golden, they define arithmetic version 1.
-var goldenTunings = map[string]string{
-	"llama":      "ae8e42d6ba5f98419a7e99e03301b75474ccbf80e1e4b00333f746caf360d66d",
-	"mistral":    "cf9bbf3e9e9e0e8dfe7834dbd709fc85612f1722b671f7acd3f6907abfdcac80",
-	"qwen2":      "c809550c8a202f023df9d46bd0e01be51578b48d58dc633fa1e97b9f866d9009",
-	"qwen3":      "fe63ba99ee7260c5cfe421bbe5d788ebbd5a2709057e5e6556210af084d12115",
-	"gpt2":       "95e60a6a9e32f738ee40225e11c8b754721458249e3911f11412f60b6dd767c7",
-	"bert":       "84452992e4edcb1273c7438295905fdeb493403ceef43ec2a66408333964b809",
-	"distilbert": "4a2739dfc4534046d6afbffd252d7d504667a7abec83da61698bffe7b3cbc39e",
-}
 
 // A tuned is the result of a synthetic tuning.
 type tuned struct {
@@ -71,8 +61,8 @@ func TestGoldenHashesOfPretrainedModels(t *testing.T) {
 					jobtest.Check(t, err)
 					got := tune(t, s, training.CPU(e), func(solo *training.Solo) { solo.SetRecompute(recompute) })
 					scores = append(scores, got.Test)
-					if got.hash != goldenTunings[s.Name] || got.Test != scores[0] {
-						t.Errorf("hash %s, want %s; the scores are %v", got.hash, goldenTunings[s.Name], scores)
+					if got.hash != golden.Tunings[s.Name] || got.Test != scores[0] {
+						t.Errorf("hash %s, want %s; the scores are %v", got.hash, golden.Tunings[s.Name], scores)
 					}
 				})
 			}
@@ -102,7 +92,7 @@ func TestADeviceWithoutRoomRecomputes(t *testing.T) {
 	roomy := &cramped{Machine: cpu, limit: 1 << 30}
 	tune(t, s, training.Machine{Engine: cpu.Engine, Device: roomy}, nil)
 	small := &cramped{Machine: cpu, limit: slices.Max(roomy.arenas) - 1}
-	if got := tune(t, s, training.Machine{Engine: cpu.Engine, Device: small}, nil); got.hash != goldenTunings[s.Name] {
+	if got := tune(t, s, training.Machine{Engine: cpu.Engine, Device: small}, nil); got.hash != golden.Tunings[s.Name] {
 		t.Errorf("recomputing gives the hash %s", got.hash)
 	}
 }

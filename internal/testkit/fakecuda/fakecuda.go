@@ -103,3 +103,33 @@ func (m *Machine) Ran(device, kernel string) bool {
 	found, _ := filepath.Glob(filepath.Join(m.dir, "ran-"+device+"-"+kernel))
 	return len(found) > 0
 }
+
+// Traffic lists the bytes of each copy up to the devices and down from them, and counts the kernels that were launched.
+// Each node of a CUDA graph counts as a launch.
+type Traffic struct {
+	Up, Down []int
+	Launches int
+}
+
+// Traffic returns what all the machine's processes have asked of its devices so far.
+func (m *Machine) Traffic() (t Traffic) {
+	text, err := os.ReadFile(filepath.Join(m.dir, "traffic"))
+	jobtest.Check(m.t, err)
+	for line := range strings.Lines(string(text)) {
+		var (
+			what   string
+			amount int
+		)
+		_, err := fmt.Sscan(line, &what, &amount)
+		jobtest.Check(m.t, err)
+		switch what {
+		case "up":
+			t.Up = append(t.Up, amount)
+		case "down":
+			t.Down = append(t.Down, amount)
+		default:
+			t.Launches += amount
+		}
+	}
+	return t
+}

@@ -12,8 +12,15 @@ import (
 // with several such kernels runs it with each.
 const Tiles = "tiles"
 
+// LightWork names a small case that has every kind of light work in short chains. A back end that can merge such work
+// runs it both with and without merging.
+const LightWork = "light work"
+
 // Cases lists every conformance case.
-var Cases = slices.Concat(SmallCases, []Case{{"large products", largeProducts}, {"long attention", longAttention}})
+var Cases = slices.Concat(SmallCases, []Case{
+	{"large products", largeProducts}, {"long attention", longAttention}, {"large norms", largeNorms},
+	{"random light work", randomLightWork},
+})
 
 // SmallCases lists the cases that are quick enough to run whenever a device starts. They reach every operator.
 var SmallCases = []Case{
@@ -30,6 +37,7 @@ var SmallCases = []Case{
 	}},
 	{"products", products},
 	{Tiles, tiles},
+	{LightWork, lightWork},
 	{"convolutions", convolutions},
 	{"pooling", pooling},
 	{"frozen tensors", frozenTensors},
@@ -160,6 +168,57 @@ func tiles(b *builder) {
 	b.compare(b.Gemm(b.noise(rows, 8), b.frozen(codec.BF16, cols, 8), graph.None, false, true),
 		b.MatMul(b.noise(rows, 8), b.frozen(codec.F16, 8, cols)),
 		b.Gemm(b.noise(5, 777), b.noise(777, 8), b.noise(8), false, false))
+}
+
+// normalized normalises each channel of x over the other axes, as batch normalisation does.
+func (b *builder) normalized(x graph.Value, axes ...int) graph.Value {
+	centred := b.Sub(x, b.Mean(x, axes))
+	variance := b.Mean(b.Mul(centred, centred), axes)
+	return b.Mul(centred, b.Div(b.param(b.Shape(variance)...), b.Map(graph.Sqrt, b.Add(variance, b.Constant(1e-5)))))
+}
+
+// normalizedConvolution differentiates a padded convolution with a normalised result.
+func (b *builder) normalizedConvolution(batch, filters, side int) {
+	same := graph.Window{Kernel: [2]int{3, 3}, Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Pad: [2]int{1, 1}}
+	x := b.Conv(b.param(batch, 1, side, side), b.param(filters, 1, 3, 3), graph.None, same, 1, [2]int{side, side})
+	b.differentiate(b.Relu(b.normalized(x, 0, 2, 3)))
+}
+
+func lightWork(b *builder) {
+	b.normalizedConvolution(3, 9, 10)
+	b.differentiate(b.normalized(b.param(300, 20), 0))
+	for _, cols := range []int{8, 7} { // the products are so narrow that a GPU divides them along k
+		b.compare(b.normalized(b.Gemm(b.noise(9, 2100), b.noise(2100, cols), b.noise(cols), false, false), 0))
+	}
+	b.compare(b.Sum(b.Transpose(b.noise(5, 3), []int{1, 0}), []int{1}), b.BlockSquares(b.noise(4100)))
+}
+
+func largeNorms(b *builder) {
+	b.normalizedConvolution(260, 8, 4)
+	b.normalizedConvolution(8, 24, 18)
+	b.differentiate(b.normalized(b.param(2100, 20), 0))
+	b.differentiate(b.normalized(b.param(9, 4400), 0))
+}
+
+// randomLightWork builds random graphs of light operators, whose steps depend on each other in every way.
+func randomLightWork(b *builder) {
+	for _, side := range []int{6, 12, 72, 96} {
+		live := []graph.Value{b.param(side, side), b.param(side, side)}
+		pick := func() graph.Value { return live[max(len(live)-1-b.rng.IntN(5), 0)] }
+		for range 30 {
+			x, axis, cut := pick(), b.rng.IntN(2), 1+b.rng.IntN(side-1)
+			switch b.rng.IntN(5) {
+			case 0:
+				x = b.Transpose(x, []int{1, 0})
+			case 1:
+				x = b.Concat(axis, b.Slice(x, axis, cut, side-cut, 1), b.Slice(pick(), axis, 0, cut, 1))
+			case 2, 3:
+				x = b.Map(graph.Tanh, b.Mean(x, []int{axis}))
+			}
+			live = append(live, b.Map(graph.Tanh, b.Sub(b.Mul(x, pick()), live[len(live)-1])))
+		}
+		b.differentiate(live[len(live)-1])
+	}
 }
 
 // window returns a random window, with the sizes of its operand and its result.

@@ -103,6 +103,12 @@ void record(const std::string &kernel) {
   if (seen.insert(name).second) std::ofstream{settingPath(name)};
 }
 
+// count appends a line to the file "traffic", which says what has crossed the bus, or how many kernels were launched.
+void count(const char *what, size_t amount) {
+  static std::ofstream traffic(settingPath("traffic"), std::ios::app);
+  traffic << what + (" " + std::to_string(amount) + "\n") << std::flush;
+}
+
 void runUntil(CUstream stream, size_t position) {
   for (; stream->done < position; stream->done++, stream->queue.pop_front()) stream->queue.front()();
 }
@@ -241,9 +247,21 @@ CUresult cuEventSynchronize(CUevent event) {
   return current->failure;
 }
 
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  IN_CONTEXT;
+  return stream->queue.push_back([awaited = *event] { runUntil(awaited.stream, awaited.position); }), CUDA_SUCCESS;
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr to, unsigned word, size_t words, CUstream stream) {
+  IN_CONTEXT;
+  if (!isOwn(to, 4 * words)) return CUDA_ERROR_INVALID_VALUE;
+  return stream->queue.push_back([=] { std::fill_n(reinterpret_cast<unsigned *>(to), words, word); }), CUDA_SUCCESS;
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   IN_CONTEXT;
   if (!isOwn(to, bytes)) return CUDA_ERROR_INVALID_VALUE;
+  count("up", bytes);
   return stream->queue.push_back([=] { memcpy(reinterpret_cast<void *>(to), from, bytes); }), CUDA_SUCCESS;
 }
 
@@ -257,6 +275,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
   IN_CONTEXT;
   if (!isOwn(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
+  count("down", bytes);
   stream->queue.push_back([=] {
     memcpy(to, reinterpret_cast<void *>(from), bytes);
     static_cast<char *>(to)[2] ^= setting("flip_bits", 0);
@@ -272,6 +291,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned gridY, un
   if (!describe(launch, {function, blocks, gridY, gridZ, threads, blockY, blockZ, sharedBytes, arguments})) {
     return CUDA_ERROR_INVALID_VALUE;
   }
+  count("launches", 1);
   return stream->queue.push_back([=] { execute(launch); }), CUDA_SUCCESS;
 }
 
@@ -297,6 +317,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *ready, CUgraph graph, unsigned
 
 CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
   IN_CONTEXT;
+  count("launches", ready->launches.size());
   stream->queue.push_back([=] { std::for_each(ready->launches.begin(), ready->launches.end(), execute); });
   return CUDA_SUCCESS;
 }

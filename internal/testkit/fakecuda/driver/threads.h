@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #define __device__
@@ -61,9 +62,12 @@ static float __int_as_float(int bits) { return sameBits<float>(bits); }
 static int __float_as_int(float value) { return sameBits<int>(value); }
 static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 static void atomicMin(unsigned *at, unsigned value) { *at = min(*at, value); }
+static unsigned atomicInc(unsigned *at, unsigned last) { return std::exchange(*at, *at >= last ? 0 : *at + 1); }
+static void __threadfence() {}
 static void prefetch(const float *at) { *static_cast<const volatile float *>(at); }
 static float fromFloat16(unsigned short bits) { return _cvtsh_ss(bits); }
 #define __fmaf_rn __builtin_fmaf
+#define __fma_rn __builtin_fma
 #define __fsqrt_rn __builtin_sqrtf
 #define __ffs __builtin_ffs
 
