@@ -215,9 +215,10 @@ def trials(work: str, size: int) -> list[Callable[[], Trial]]:
 def measure(trial: Trial, seconds: float, runs: float = math.inf) -> float:
     """Units a second, over so many seconds or runs, after a fifth of that to warm up."""
     run, units = trial
+    began = time.perf_counter()
     run()
     rate = 0.0
-    for share in (0.2, 1):
+    for share in (1,) if time.perf_counter() - began > seconds else (0.2, 1):
         began, done = time.perf_counter(), 0
         while done == 0 or (done < share * runs and time.perf_counter() - began < share * seconds):
             run()
