@@ -43,6 +43,7 @@ import (
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/identity/pki"
 	"github.com/assay/assay/internal/wire/protocol"
+	"github.com/assay/assay/internal/wire/pulse"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -121,7 +122,7 @@ func NewServer(c Config) *Server {
 // transportOptions returns the gRPC server's settings for connections, message sizes and buffers.
 func transportOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.Creds(gate.Transport()),
+		grpc.Creds(pulse.Credentials(gate.Transport())),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(10 * time.Second),

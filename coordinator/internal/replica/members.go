@@ -41,7 +41,7 @@ func (r *addressBook) member(id, addr string, votes bool) (m raftgroup.Member, e
 	m = raftgroup.Member{ID: id, Addr: cmp.Or(r.given[id], addr), Votes: votes}
 	m.Conn = r.conns[m.Addr]
 	if m.Conn == nil {
-		m.Conn, err = client.Dial(m.Addr, client.Credentials{TLS: r.tls})
+		m.Conn, err = client.DialDirectly(m.Addr, client.Credentials{TLS: r.tls})
 		if err == nil {
 			r.conns[m.Addr] = m.Conn
 		}

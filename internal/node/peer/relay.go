@@ -39,7 +39,7 @@ func (r *relayClient) dial(ctx context.Context, addr string, log *slog.Logger) (
 	if addr == "" {
 		return nil
 	}
-	r.conn, err = client.Dial(addr, client.Credentials{TLS: &tls.Config{
+	r.conn, err = client.DialDirectly(addr, client.Credentials{TLS: &tls.Config{
 		MinVersion: tls.VersionTLS13, InsecureSkipVerify: true,
 		VerifyConnection: func(s tls.ConnectionState) error {
 			r.key.Store(new(identity.KeyOf(s)))

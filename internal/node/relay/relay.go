@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/experimental"
@@ -28,6 +27,7 @@ import (
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/protocol"
+	"github.com/assay/assay/internal/wire/pulse"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -73,10 +73,11 @@ func Run(ctx context.Context, c peer.Config, listen string, options ...grpc.Serv
 	}
 
 	server := grpc.NewServer(append(serverOptions(certificate), options...)...)
-	assayv1.RegisterRelayServiceServer(server, service{store: s})
+	entrance := &door{Listener: listener, limit: maxConnections}
+	assayv1.RegisterRelayServiceServer(server, service{store: s, door: entrance})
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		_ = server.Serve(netutil.LimitListener(listener, maxConnections)) // Serve fails only by being stopped.
+		_ = server.Serve(entrance) // Serve fails only by being stopped.
 	})
 	defer serving.Wait()
 	defer server.Stop()
@@ -98,7 +99,7 @@ func serverOptions(certificate *tls.Certificate) []grpc.ServerOption {
 	pings := keepalive.ServerParameters{Time: protocol.KeepaliveTime, Timeout: protocol.KeepaliveTime}
 	allowedPings := keepalive.EnforcementPolicy{MinTime: protocol.KeepaliveTime / 2, PermitWithoutStream: true}
 	return []grpc.ServerOption{
-		grpc.Creds(credentials.NewTLS(config)),
+		grpc.Creds(pulse.Credentials(credentials.NewTLS(config))),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxHeaderListSize(4 << 10),
 		grpc.MaxConcurrentStreams(maxCallsPerConnection),

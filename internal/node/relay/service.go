@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"io"
 	"sync"
@@ -19,11 +20,21 @@ import (
 type service struct {
 	assayv1.UnimplementedRelayServiceServer
 	store *store
+	door  *door
+}
+
+// find returns the item and the slot that a pass gives access to. A valid pass also secures the caller's connection.
+func (s service) find(call context.Context, pass *assayv1.Pass) (i *item, slot int, err error) {
+	i, slot, err = s.store.find(call, pass)
+	if err == nil {
+		s.door.keep(call)
+	}
+	return i, slot, err
 }
 
 // GetParcel sends a worker the parcel that its pass names, chunk by chunk as the chunks come in from the leader.
 func (s service) GetParcel(r *assayv1.GetParcelRequest, stream assayv1.RelayService_GetParcelServer) error {
-	parcel, _, err := s.store.find(stream.Context(), r.GetPass())
+	parcel, _, err := s.find(stream.Context(), r.GetPass())
 	if err != nil || parcel.isBucket() {
 		return errNoSuchPass
 	}
@@ -64,7 +75,7 @@ var fragmentBuffers = sync.Pool{New: func() any { return new(fragmentBuffer) }}
 // putFragment receives the chunk that follows a fragment's header, and adds it to its slot bucket. If that makes the
 // bucket's sum whole, putFragment queues the sum for the leader.
 func (s service) putFragment(stream grpc.ServerStream, h *assayv1.PutGradientRequest_Header) error {
-	bucket, slot, err := s.store.find(stream.Context(), h.GetPass())
+	bucket, slot, err := s.find(stream.Context(), h.GetPass())
 	if err != nil || !bucket.isBucket() {
 		return errNoSuchPass
 	}

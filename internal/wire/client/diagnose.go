@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -74,6 +76,9 @@ func (c *Cluster) unreachableError(addrs []string, failures map[string]probe) er
 	if cause != "" {
 		message += ": " + cause
 	}
+	if proxy := proxyFor(addrs); proxy != "" {
+		message += "; HTTPS_PROXY sends these calls through " + proxy + ", so check that proxy, or set NO_PROXY"
+	}
 	s := status.New(codes.Unavailable, message)
 	// A cluster that has answered before may come back, so only a client that never reached it gives up for good.
 	if strangers == len(addrs) && !c.wasReached() {
@@ -85,6 +90,17 @@ func (c *Cluster) unreachableError(addrs []string, failures map[string]probe) er
 		}
 	}
 	return s.Err()
+}
+
+// proxyFor returns the address of the proxy through which gRPC dials any of addrs, or "" if it dials them directly.
+func proxyFor(addrs []string) string {
+	for _, addr := range addrs {
+		proxy, err := http.ProxyFromEnvironment(&http.Request{URL: &url.URL{Scheme: "https", Host: addr}})
+		if err == nil && proxy != nil {
+			return proxy.Host
+		}
+	}
+	return ""
 }
 
 // hungUpBeforePreface reports whether a call failed because the server accepted the connection and then sent no HTTP/2

@@ -22,6 +22,7 @@ import (
 	"github.com/assay/assay/internal/wire/identity"
 	"github.com/assay/assay/internal/wire/identity/secret"
 	"github.com/assay/assay/internal/wire/protocol"
+	"github.com/assay/assay/internal/wire/pulse"
 )
 
 // DefaultAddr is the address on which a coordinator listens unless it is given another.
@@ -82,8 +83,14 @@ func Dial(addr string, c Credentials) (*grpc.ClientConn, error) {
 	return dial(addr, c, new(handshakeLog))
 }
 
+// DialDirectly is like Dial, but ignores HTTPS_PROXY. It is for the links that never leave a cluster or a site: those
+// between coordinators, which Raft dials directly too, and that from a worker to its relay.
+func DialDirectly(addr string, c Credentials) (*grpc.ClientConn, error) {
+	return dial(addr, c, new(handshakeLog), grpc.WithNoProxy())
+}
+
 // dial returns a connection as Dial does, and records the outcomes of that connection's TLS handshakes in a log.
-func dial(addr string, c Credentials, handshakes *handshakeLog) (*grpc.ClientConn, error) {
+func dial(addr string, c Credentials, handshakes *handshakeLog, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	if err := CheckAddr(addr); err != nil {
 		return nil, err
 	}
@@ -96,8 +103,8 @@ func dial(addr string, c Credentials, handshakes *handshakeLog) (*grpc.ClientCon
 	}
 	pings := keepalive.ClientParameters{Time: protocol.KeepaliveTime, Timeout: protocol.KeepaliveTime}
 	redials := backoff.Config{BaseDelay: minRedialDelay, Multiplier: 1.6, Jitter: 0.2, MaxDelay: maxRedialDelay}
-	return grpc.NewClient("passthrough:///"+addr,
-		grpc.WithTransportCredentials(transport),
+	return grpc.NewClient("passthrough:///"+addr, append(options,
+		grpc.WithTransportCredentials(pulse.Credentials(transport)),
 		grpc.WithPerRPCCredentials(c),
 		grpc.WithKeepaliveParams(pings),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: redials, MinConnectTimeout: connectTimeout}),
@@ -107,5 +114,5 @@ func dial(addr string, c Credentials, handshakes *handshakeLog) (*grpc.ClientCon
 		grpc.WithWriteBufferSize(protocol.WriteBufferBytes),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(chunk.Codec{})),
 		experimental.WithBufferPool(chunk.Frames{}),
-	)
+	)...)
 }
