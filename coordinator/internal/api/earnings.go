@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -127,6 +128,7 @@ func (s earningsService) SetPayoutAddress(
 	ctx context.Context, r *assayv1.SetPayoutAddressRequest,
 ) (*assayv1.SetPayoutAddressResponse, error) {
 	l := leaderOf(ctx)
+	r.Address = strings.TrimSpace(r.GetAddress())
 	if err := l.CheckPayee(r.GetAddress()); err != nil {
 		return nil, invalid("address", "%v", err)
 	}

@@ -126,6 +126,7 @@ func (s walletService) Withdraw(ctx context.Context, r *assayv1.WithdrawRequest)
 		return nil, err
 	}
 	l := leaderOf(ctx)
+	r.Address = strings.TrimSpace(r.GetAddress())
 	if err := l.CheckPayee(r.GetAddress()); err != nil {
 		return nil, invalid("address", "%v", err)
 	}

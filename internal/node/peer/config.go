@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math"
 	"runtime"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -76,6 +77,7 @@ func (c *Config) resolve() error {
 	c.BaseCacheMiB = cmp.Or(c.BaseCacheMiB, defaultBaseCacheMiB)
 	c.UpdateInterval = cmp.Or(c.UpdateInterval, pow.DefaultUpdateInterval)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.Payout = strings.TrimSpace(c.Payout) // An address that was pasted, or read from a file, often has a line end.
 	switch {
 	case c.Threads < 1:
 		return fmt.Errorf("%d is no number of threads", c.Threads)

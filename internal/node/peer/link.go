@@ -39,7 +39,7 @@ type Link struct {
 	status    statusTracker
 }
 
-// Open locks a peer's data directory, opens its GPUs, and loads its key. It makes a key if the directory has none.
+// Open locks a peer's data directory, opens its GPUs, and loads its key. It makes a key if the directory is new.
 // The caller must close the Link.
 func Open(c Config) (_ *Link, err error) {
 	if err := c.resolve(); err != nil {
@@ -50,6 +50,9 @@ func Open(c Config) (_ *Link, err error) {
 	l.join, err = findCluster(c)
 	if err != nil {
 		return nil, usererr.Wrap(err)
+	}
+	if err := checkKeyIsKept(c.DataDir); err != nil {
+		return nil, err
 	}
 	l.unlockDir, err = disk.Claim(c.DataDir, "peer 1")
 	if err != nil {
@@ -65,6 +68,21 @@ func Open(c Config) (_ *Link, err error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// checkKeyIsKept refuses a data directory in which a peer has run, and whose key is gone. A new key would silently
+// abandon the old key's reputation and stake.
+func checkKeyIsKept(dir string) error {
+	has := func(name string) bool {
+		_, err := os.Stat(filepath.Join(dir, name))
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	if has(KeyFile) || !has("FORMAT") || !has(joinFile) && !has("shards") {
+		return nil
+	}
+	return usererr.Errorf("%s is missing, though a peer has run in that directory; "+
+		"restore the key from a backup, or move the directory away to start with a new identity",
+		filepath.Join(dir, KeyFile))
 }
 
 // OpenShared returns the Link of a peer whose key exists already. It does not lock the data directory or open any GPU,

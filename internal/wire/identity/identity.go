@@ -59,7 +59,7 @@ func LoadKey(path string) (*Key, error) {
 		}
 	}
 	return nil, fmt.Errorf("%s is not an Ed25519 private key; "+
-		"restore it, or move it away to start with a new identity", path)
+		"restore it, or move its directory away to start with a new identity", path)
 }
 
 // Public returns the key's public half.
