@@ -33,7 +33,7 @@ type Progress struct {
 // NewProgress returns a Progress that writes to w.
 func NewProgress(w io.Writer) *Progress {
 	p := &Progress{w: w, shownAt: time.Now()}
-	if file, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" {
+	if file, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" && enableEscapes(file) {
 		p.columns, _, _ = term.GetSize(int(file.Fd())) // This fails, with a width of 0, unless file is a terminal.
 	}
 	return p

@@ -26,7 +26,7 @@ func (f *File) Close() error { return f.file.Close() }
 // Open is like Get, but returns a reader, so the blob need not fit in memory. Open first reads the whole file once to
 // check its hash.
 func (s *Store) Open(h blob.Hash) (*File, error) {
-	file, err := os.Open(s.path(h))
+	file, err := disk.OpenShared(s.path(h))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: %s", blob.ErrMissing, h)
 	} else if err != nil {

@@ -86,7 +86,7 @@ func (s *Store) SetUsed(h blob.Hash, when time.Time) bool {
 }
 
 func (s *Store) remove(h blob.Hash) error {
-	if err := os.Remove(s.path(h)); !errors.Is(err, fs.ErrNotExist) {
+	if err := disk.Unlink(s.path(h)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -40,7 +40,7 @@ func WriteVolatile(path string, data []byte, mode fs.FileMode) error {
 
 // Rename moves a file within its file system, and syncs the new directory so that the new name survives a crash.
 func Rename(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
+	if err := move(from, to); err != nil {
 		return err
 	}
 	return syncDir(filepath.Dir(to))
@@ -48,7 +48,7 @@ func Rename(from, to string) error {
 
 // Remove deletes a file, and syncs its directory so that a crash cannot bring the file back.
 func Remove(path string) error {
-	if err := os.Remove(path); err != nil {
+	if err := Unlink(path); err != nil {
 		return err
 	}
 	return syncDir(filepath.Dir(path))
@@ -79,7 +79,7 @@ func replace(path string, write func(io.Writer) error, mode fs.FileMode, durable
 	}
 	err = errors.Join(err, f.Close())
 	if err == nil {
-		err = os.Rename(f.Name(), path)
+		err = move(f.Name(), path)
 	}
 	if err != nil {
 		return errors.Join(err, os.Remove(f.Name()))
