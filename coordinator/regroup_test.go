@@ -8,8 +8,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/ops/backup"
+	"github.com/assay/assay/internal/ops/sshdeploy"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/wire/client"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -112,6 +114,7 @@ func TestAChangeThatWouldHarmTheGroupIsRefused(t *testing.T) {
 	c.coordinators[2].stop()
 	wantStatus(t, c.remove("c1"), early, stays+"only 1 of the other 2")
 	jobtest.Check(t, c.remove("c2"))
+	jobtest.Check(t, c.remove("c2")) // as a caller does that has lost the answer
 	jobtest.Check(t, c.remove("c1"))
 	wantStatus(t, c.remove("c0"), early, stays+"c0 is its only coordinator")
 }
@@ -183,3 +186,28 @@ func TestAJobGoesAfterTheRetention(t *testing.T) {
 }
 
 func noProgress(string, int64, int64) {}
+
+// A rolling upgrade restarts the next coordinator as soon as the last one is ready.
+func TestARestartedCoordinatorIsReadyOnlyOnceItHasCaughtUp(t *testing.T) {
+	notShort(t)
+	c := newCluster(t, 3)
+	jobtest.Check(t, c.handOver("c0"))
+	applied := func(i int) uint64 {
+		d, err := replicapb.NewReplicaServiceClient(c.dial(i)).Describe(t.Context(), new(replicapb.DescribeRequest))
+		jobtest.Check(t, err)
+		return d.GetApplied()
+	}
+	late := c.coordinators[2]
+	late.stop()
+	c.worker(peer.Honest)
+	c.submit(small(t, "rounds: 3")).succeed()
+	missed := applied(0)
+	late.config.MetricsListen = reserve(t, 1)[0]
+	late.start()
+	jobtest.Eventually(t, "its readiness", func() bool {
+		return sshdeploy.Probe(t.Context(), late.config.MetricsListen) == nil
+	})
+	if got := applied(2); got < missed {
+		t.Errorf("it was ready at index %d of %d", got, missed)
+	}
+}

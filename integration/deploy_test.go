@@ -207,7 +207,18 @@ func (o operator) upgrade(before outcome) {
 		}
 		return slices.Sorted(slices.Values(names))
 	}
-	got := o.deploy(1, "upgrade", "--dist", o.release([]byte("#!/bin/false\n")))
+	broken, token := o.release([]byte("#!/bin/false\n")), o.path("cluster", "admin.token")
+	jobtest.Check(o.t, os.Rename(token, o.path("token")))
+	o.expect(o.deploy(1, "upgrade", "--dist", broken, "--only", "a"), 2, "a", "no backup could be taken")
+	o.expect(o.deploy(1, "upgrade", "--dist", broken, "--only", "a", "--no-backup"), 2, "a", "does not run there")
+	jobtest.Check(o.t, os.Rename(o.path("token"), token))
+
+	got := o.deploy(1, "upgrade", "--dist", broken)
+	backups, _ := filepath.Glob(o.path("cluster", "backups", "*"))
+	if len(backups) != 1 {
+		o.t.Fatalf("the upgrade took the backups %q, want one:\n%s", backups, got.said)
+	}
+	assay[struct{}](o.t, "restore", backups[0], "--data-dir", o.path("restored"))
 	o.expect(got, 6, "a", "the program does not run there")
 	if len(kept(got)) != 6 {
 		o.t.Fatalf("a broken program replaced a good one:\n%s", got.said)

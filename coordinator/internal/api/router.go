@@ -52,12 +52,16 @@ func (r *router) setLeader(l *leader.Leader) {
 	r.node.LeaderChanged.Notify()
 }
 
-// unready says why this coordinator can serve no call, or why it has no vote. It returns "" while all is well.
+// unready says why this coordinator can serve no call, has no vote, or lacks what it missed while it was down. It
+// returns "" while all is well.
 func (r *router) unready() string {
 	if _, known := r.node.Leader(); !known {
 		return r.whyNoLeader()
 	}
-	return r.node.Trouble()
+	if trouble := r.node.Trouble(); trouble != "" || r.node.CaughtUp() {
+		return trouble
+	}
+	return "this coordinator has yet to catch up with the leader's log"
 }
 
 func (r *router) whyNoLeader() string {

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -84,6 +85,9 @@ type Node struct {
 	log         *slog.Logger
 
 	confirmations confirmations
+	// committedAtStart is the first commit index that a leader has told this node, or 0 before that.
+	committedAtStart atomic.Uint64
+	caughtUp         atomic.Bool
 
 	// lifetime ends when the node is closed, which stops the goroutines that background counts.
 	lifetime   context.Context
@@ -286,14 +290,29 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 // UpToDate reports whether this node's state is at most a moment behind the leader's.
 func (n *Node) UpToDate() bool {
 	inTouch := n.Leads() || time.Since(n.raft.LastContact()) < 2*n.elector.suspicion()
-	return inTouch && n.voteGuard.isSettled() && n.hasAppliedLog()
+	return inTouch && n.voteGuard.isSettled() && n.hasApplied(n.raft.LastIndex())
 }
 
-// hasAppliedLog reports whether the state has applied the last command in the log. Raft's own applied index cannot
-// tell, because it also counts commands that Raft has only queued for the state machine.
-func (n *Node) hasAppliedLog() bool {
+// CaughtUp reports whether this node has applied all that the group had committed when the node came up. Unlike
+// UpToDate, it then stays true, however busy the group is.
+func (n *Node) CaughtUp() bool {
+	if !n.caughtUp.Load() {
+		goal := n.committedAtStart.Load()
+		if n.Leads() {
+			goal = n.raft.CommitIndex()
+		}
+		if goal > 0 && n.raft.AppliedIndex() >= goal && n.hasApplied(goal) {
+			n.caughtUp.Store(true)
+		}
+	}
+	return n.caughtUp.Load()
+}
+
+// hasApplied reports whether the state has applied the log's commands up to the index last. Raft's own applied index
+// cannot tell, because it also counts commands that Raft has only queued for the state machine.
+func (n *Node) hasApplied(last uint64) bool {
 	applied, err := n.applied()
-	for index := n.raft.LastIndex(); err == nil && index > applied; index-- {
+	for index := last; err == nil && index > applied; index-- {
 		var entry raft.Log
 		err = n.directory.Log.GetLog(index, &entry)
 		if err == nil && entry.Type == raft.LogCommand {

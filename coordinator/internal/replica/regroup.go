@@ -117,10 +117,8 @@ func (n *Node) spreadAll(ctx context.Context, members []raftgroup.Member) error 
 func (n *Node) Remove(ctx context.Context, id string) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
-	if _, found := n.member(id); !found && n.retired(id) {
-		return nil
-	} else if !found {
-		return errNoMember(id)
+	if _, found := n.member(id); !found {
+		return n.finishRemoval(id)
 	}
 	rest := slices.DeleteFunc(n.Members(), func(m raftgroup.Member) bool { return m.ID == id || !m.Votes })
 	up := slices.DeleteFunc(slices.Clone(rest), func(m raftgroup.Member) bool { return n.checkVoter(ctx, m) != nil })
@@ -139,6 +137,19 @@ func (n *Node) Remove(ctx context.Context, id string) error {
 		return err
 	}
 	return n.retire(id)
+}
+
+// finishRemoval answers a request to remove a coordinator that is no member. The request succeeds if that coordinator
+// was once a member, because a caller that lost the answer in a failover asks again.
+func (n *Node) finishRemoval(id string) error {
+	if n.retired(id) {
+		return nil
+	}
+	servers, err := n.recordedMembers()
+	if slices.ContainsFunc(servers, func(s raft.Server) bool { return string(s.ID) == id }) {
+		return n.retire(id)
+	}
+	return cmp.Or(err, errNoMember(id))
 }
 
 // checkVoter returns ErrRefused for a member that is down, or that answers but takes no part in Raft.

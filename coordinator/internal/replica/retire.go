@@ -43,11 +43,21 @@ func (n *Node) retireFormerMembers(term context.Context) {
 // retireFromLog retires every coordinator that a snapshot or a log entry lists as a member, and that is no longer a
 // member.
 func (n *Node) retireFromLog() error {
+	servers, err := n.recordedMembers()
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	for _, s := range servers {
+		err = errors.Join(err, n.retire(string(s.ID)))
+	}
+	return err
+}
+
+// recordedMembers returns every coordinator that a snapshot or a log entry lists as a member, perhaps many times over.
+func (n *Node) recordedMembers() (servers []raft.Server, err error) {
 	snapshots, err := n.directory.Snapshots.List()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var servers []raft.Server
 	for _, s := range snapshots {
 		servers = append(servers, s.Configuration.Servers...)
 	}
@@ -57,10 +67,5 @@ func (n *Node) retireFromLog() error {
 		}
 		return nil
 	})
-	n.changing.Lock()
-	defer n.changing.Unlock()
-	for _, s := range servers {
-		err = errors.Join(err, n.retire(string(s.ID)))
-	}
-	return err
+	return servers, err
 }

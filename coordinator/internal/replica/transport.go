@@ -86,6 +86,8 @@ func (t *guardedTransport) pass(ctx context.Context, rpc raft.RPC) {
 		return
 	}
 	switch r := rpc.Command.(type) {
+	case *raft.AppendEntriesRequest:
+		t.node.committedAtStart.CompareAndSwap(0, r.LeaderCommitIndex)
 	case *raft.RequestPreVoteRequest:
 		if t.node.leaderless() {
 			rpc.Respond(t.answerPreVote(r), nil)

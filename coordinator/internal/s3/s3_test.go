@@ -142,3 +142,17 @@ func TestOnlyWrongSettingsKeepACoordinatorFromStarting(t *testing.T) {
 		})
 	}
 }
+
+func TestKeysThatAreLimitedToAPrefixServeThatPrefix(t *testing.T) {
+	store := s3test.Start(t)
+	store.LimitTo("ours/")
+	for prefix, allowed := range map[string]bool{"/ours": true, "/theirs": false, "": false} {
+		bucket, err := New(strings.Replace(store.URL, "?", prefix+"?", 1), jobtest.File(t, "key:secret"))
+		jobtest.Check(t, err)
+		checked, written := bucket.Check(t.Context()), bucket.Folder("cluster").SetOwnerNote(t.Context(), []byte("a"))
+		if (checked == nil) != allowed || (written == nil) != allowed {
+			t.Errorf("under %q, the check gives %v and a write gives %v", prefix, checked, written)
+		}
+		bucket.Close()
+	}
+}

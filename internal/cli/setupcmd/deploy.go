@@ -80,6 +80,9 @@ func (a *commands) rolloutCommand(use, short string, act rolloutFunc, installs b
 		f.StringVar(&c.Dist, "dist", "",
 			"a `directory` that make dist wrote, with the programs to copy (default this program)")
 	}
+	if use == "upgrade" {
+		f.BoolVar(&c.NoBackup, "no-backup", false, "restart coordinators without first backing up the cluster")
+	}
 	return app.Required(cmd, "inventory")
 }
 

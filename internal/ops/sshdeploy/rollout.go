@@ -41,6 +41,8 @@ type Config struct {
 	Payout string
 	// Dist is a directory that make dist wrote. If Dist is empty, the hosts get a copy of the running program.
 	Dist string
+	// NoBackup lets an upgrade restart coordinators without first taking a backup.
+	NoBackup bool
 	// Timeout is how long a process may take to come up, or to stop.
 	Timeout time.Duration
 	// Flags returns the names of the flags of a role's command, each with a function that checks a value for the flag.
@@ -83,11 +85,15 @@ func Deploy(ctx context.Context, c Config) ([]Report, error) {
 }
 
 // Upgrade restarts each process that has a new program or new settings, one process at a time, and ends at the first
-// failure. The coordinators go first, because a peer must speak the leader's protocol.
+// failure. The coordinators go first, because a peer must speak the leader's protocol. Before any of them, Upgrade
+// takes a backup.
 func Upgrade(ctx context.Context, c Config) ([]Report, error) {
 	return perform(ctx, c, true, func(r *rollout) {
 		if slices.ContainsFunc(r.hosts, func(h *host) bool { return h.err != nil }) {
 			r.Note("Nothing was upgraded. To go on without a host, name the others in --only.")
+			return
+		}
+		if !r.backUpIfNeeded(ctx) {
 			return
 		}
 		// Coordinators that are down are brought back before a running one is restarted, so that a majority stays up.

@@ -166,7 +166,7 @@ func (r *rollout) planPeer(h *host, s *service, into settings) (err error) {
 		into["payout"] = scalar(r.Payout)
 	}
 	if payout := cmp.Or(h.settings[s.role].text("payout"), into.text("payout")); payout != "" {
-		if _, err := xmr.CheckAddress(payout); err != nil {
+		if _, err := xmr.CheckAddress(strings.TrimSpace(payout)); err != nil {
 			return fmt.Errorf("the payout address: %w", err)
 		}
 	}
@@ -188,16 +188,21 @@ func (r *rollout) planPeer(h *host, s *service, into settings) (err error) {
 	return err
 }
 
-// invitation asks the cluster for an invitation that admits one peer within an hour, and returns the service's join
-// string with that invitation in it.
-func (r *rollout) invitation(ctx context.Context, s service) (client.Join, error) {
+// asAdmin returns a client of the cluster at join, which uses the admin token in the cluster's directory.
+func (r *rollout) asAdmin(join client.Join) (*client.Cluster, error) {
 	path := filepath.Join(r.Cluster, adminTokenFile)
 	text, readErr := os.ReadFile(path)
 	token, parseErr := secret.Parse(secret.Token, string(text))
 	if err := cmp.Or(readErr, parseErr); err != nil {
-		return s.join, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	cluster, err := client.New(s.join.Addrs, client.Credentials{TLS: pki.Client(s.join.Authority, nil), Token: token})
+	return client.New(join.Addrs, client.Credentials{TLS: pki.Client(join.Authority, nil), Token: token})
+}
+
+// invitation asks the cluster for an invitation that admits one peer within an hour, and returns the service's join
+// string with that invitation in it.
+func (r *rollout) invitation(ctx context.Context, s service) (client.Join, error) {
+	cluster, err := r.asAdmin(s.join)
 	if err != nil {
 		return s.join, err
 	}

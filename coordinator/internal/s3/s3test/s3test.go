@@ -31,6 +31,7 @@ type Store struct {
 	lastHeader http.Header
 	status     int
 	code       string
+	prefix     string
 }
 
 // Start serves a fake S3 store on loopback until the test ends.
@@ -47,6 +48,13 @@ func (s *Store) Fail(status int, code string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status, s.code = status, code
+}
+
+// LimitTo denies every later request that is not for the objects under a prefix, as a policy on the keys would.
+func (s *Store) LimitTo(prefix string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.prefix = prefix
 }
 
 // Keys returns the names of the objects, sorted.
@@ -86,6 +94,8 @@ func (s *Store) serve(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case s.status != 0:
 		fail(w, s.status, s.code)
+	case !strings.HasPrefix(key+r.URL.Query().Get("prefix"), s.prefix):
+		fail(w, http.StatusForbidden, "AccessDenied")
 	case err != nil:
 		fail(w, http.StatusBadRequest, "IncompleteBody")
 	case key == "":
