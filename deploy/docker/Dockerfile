@@ -13,6 +13,7 @@ COPY --from=build /src/bin/assay /usr/bin/
 USER 65532:65532
 ENV HOME=/data
 WORKDIR /data
+VOLUME /data
 EXPOSE 7400
 ENTRYPOINT ["/usr/bin/assay"]
 CMD ["help"]

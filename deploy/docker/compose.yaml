@@ -5,6 +5,10 @@
 #   docker compose build coordinator-1 && docker compose up --detach
 #   docker compose run --rm -T client login --join "$JOIN" < cluster/admin.token
 #   docker compose run --rm client job submit /examples/digits.yaml --wait
+#
+# The dashboard is at https://127.0.0.1:3000, under the coordinator's own certificate.
+# Outside the containers, assay needs --coordinator 127.0.0.1:7401,127.0.0.1:7402,127.0.0.1:7403 beside --join.
+# These ports are published on loopback. To reach the coordinators from other machines, export PUBLISH=0.0.0.0.
 name: assay
 
 x-process: &process
@@ -38,9 +42,17 @@ services:
   coordinator-1:
     <<: *coordinator
     build: {context: ../.., dockerfile: deploy/docker/Dockerfile}
+    environment: {ASSAY_DASHBOARD_LISTEN: ":3000"}
+    ports: ["${PUBLISH:-127.0.0.1}:7401:7400", "127.0.0.1:3000:3000"]
     volumes: [./cluster/coordinator-1:/data]
-  coordinator-2: {<<: *coordinator, volumes: ["./cluster/coordinator-2:/data"]}
-  coordinator-3: {<<: *coordinator, volumes: ["./cluster/coordinator-3:/data"]}
+  coordinator-2:
+    <<: *coordinator
+    ports: ["${PUBLISH:-127.0.0.1}:7402:7400"]
+    volumes: [./cluster/coordinator-2:/data]
+  coordinator-3:
+    <<: *coordinator
+    ports: ["${PUBLISH:-127.0.0.1}:7403:7400"]
+    volumes: [./cluster/coordinator-3:/data]
   worker-1: {<<: *worker, volumes: ["worker-1:/data"]}
   worker-2: {<<: *worker, volumes: ["worker-2:/data"]}
   client:

@@ -51,7 +51,7 @@ spec:
       containers:
         - name: coordinator
           image: assay
-          args: [coordinator, "--config=/etc/assay/$(POD)/coordinator.yaml", --data-dir=/data/coordinator, "--metrics-listen=:9400", --memory=4096]
+          args: [coordinator, --config=/etc/assay/coordinator.yaml, --data-dir=/data/coordinator, "--metrics-listen=:9400", --memory=4096]
           envFrom:
             - configMapRef: {name: coordinator}
             - configMapRef: {name: new-cluster, optional: true}
@@ -69,14 +69,35 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: uploads, mountPath: /tmp}
-            - {name: coordinator-1, mountPath: /etc/assay/coordinator-1, readOnly: true}
-            - {name: coordinator-2, mountPath: /etc/assay/coordinator-2, readOnly: true}
-            - {name: coordinator-3, mountPath: /etc/assay/coordinator-3, readOnly: true}
+            # A pod sees only the folder that has its name, and so only its own key.
+            - {name: folders, mountPath: /etc/assay, subPathExpr: "$(POD)", readOnly: true}
       volumes:
         - {name: uploads, emptyDir: {}}
-        - {name: coordinator-1, secret: {secretName: coordinator-1, defaultMode: 288}} # 0440
-        - {name: coordinator-2, secret: {secretName: coordinator-2, defaultMode: 288}}
-        - {name: coordinator-3, secret: {secretName: coordinator-3, defaultMode: 288}}
+        - name: folders
+          projected:
+            defaultMode: 288 # 0440
+            sources:
+              - secret:
+                  name: coordinator-1
+                  items:
+                    - {key: admin.hash, path: coordinator-1/admin.hash}
+                    - {key: ca.pem, path: coordinator-1/ca.pem}
+                    - {key: coordinator.pem, path: coordinator-1/coordinator.pem}
+                    - {key: coordinator.yaml, path: coordinator-1/coordinator.yaml}
+              - secret:
+                  name: coordinator-2
+                  items:
+                    - {key: admin.hash, path: coordinator-2/admin.hash}
+                    - {key: ca.pem, path: coordinator-2/ca.pem}
+                    - {key: coordinator.pem, path: coordinator-2/coordinator.pem}
+                    - {key: coordinator.yaml, path: coordinator-2/coordinator.yaml}
+              - secret:
+                  name: coordinator-3
+                  items:
+                    - {key: admin.hash, path: coordinator-3/admin.hash}
+                    - {key: ca.pem, path: coordinator-3/ca.pem}
+                    - {key: coordinator.pem, path: coordinator-3/coordinator.pem}
+                    - {key: coordinator.yaml, path: coordinator-3/coordinator.yaml}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 100Gi}}}
