@@ -121,6 +121,15 @@ func newOperator(t *testing.T) operator {
 	return o
 }
 
+// logIn logs in as the admin of the cluster whose files are in the operator's folder.
+func (o operator) logIn() {
+	join, err := os.ReadFile(o.path("cluster", "join.txt"))
+	jobtest.Check(o.t, err)
+	token, err := os.ReadFile(o.path("cluster", "admin.token"))
+	jobtest.Check(o.t, err)
+	assay[struct{}](o.t, "login", "--join", string(join), "--token", string(token))
+}
+
 func TestARollOutOverSSH(t *testing.T) {
 	o := newOperator(t)
 	o.inventory("")
@@ -139,11 +148,7 @@ func TestARollOutOverSSH(t *testing.T) {
 		t.Fatalf("a second run did something:\n%s", again.said)
 	}
 
-	join, err := os.ReadFile(o.path("cluster", "join.txt"))
-	jobtest.Check(t, err)
-	token, err := os.ReadFile(o.path("cluster", "admin.token"))
-	jobtest.Check(t, err)
-	assay[struct{}](t, "login", "--join", string(join), "--token", string(token))
+	o.logIn()
 	file := jobtest.File(t, leastSpec[:len(leastSpec)-1]+`, "rounds": 5}`)
 	id := assay[job](t, "job", "submit", "--wait", file).ID
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/assay/assay/deploy/clusterfiles"
 	"github.com/assay/assay/internal/cli/app"
 	"github.com/assay/assay/internal/cli/rolecmd"
 	"github.com/assay/assay/internal/ops/sshdeploy"
@@ -54,7 +55,7 @@ type rolloutFunc func(context.Context, sshdeploy.Config) ([]sshdeploy.Report, er
 // rolloutCommand returns a command that calls act on the hosts of an inventory, and prints their state. If installs is
 // set, the command also has the flags that say what to install.
 func (a *commands) rolloutCommand(use, short string, act rolloutFunc, installs bool) *cobra.Command {
-	c := sshdeploy.Config{Flags: rolecmd.Flags, Note: func(line string) { a.Progress.Note("%s", line) }}
+	c := sshdeploy.Config{Flags: rolecmd.Flags, Init: initOn, Note: func(line string) { a.Progress.Note("%s", line) }}
 	cmd := a.Command(use, short, func(ctx context.Context, _ []string) error {
 		hosts, err := act(ctx, c)
 		if hosts == nil {
@@ -84,6 +85,12 @@ func (a *commands) rolloutCommand(use, short string, act rolloutFunc, installs b
 		f.BoolVar(&c.NoBackup, "no-backup", false, "restart coordinators without first backing up the cluster")
 	}
 	return app.Required(cmd, "inventory")
+}
+
+// initOn writes the files of a cluster that has one coordinator, and admits only the peers that it has invited.
+func initOn(dir, host string) error {
+	_, err := clusterfiles.Init(clusterfiles.InitConfig{Dir: dir, Hosts: []string{host}, InviteOnly: true})
+	return err
 }
 
 // hostRows writes a table with one row for each process on each host.

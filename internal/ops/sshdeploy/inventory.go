@@ -24,6 +24,7 @@ var allRoles = []string{coordinator, "relay", "verifier", "worker"}
 type inventory struct {
 	cluster, join, knownHosts string
 	hosts                     []entry
+	workersJSON               bool // whether the file has the format of a workers.json
 }
 
 // An entry of an inventory is one directory on one host, which runs at most one process of each role. Its port and user
@@ -81,7 +82,7 @@ func readInventory(file string, flags func(role string) map[string]field) (*inve
 	} else if err != nil {
 		return nil, err
 	}
-	r, in := reader{path: file, flags: flags}, new(inventory)
+	r, in := reader{path: file, flags: flags}, &inventory{workersJSON: root.Kind != yaml.MappingNode}
 	defaults := entry{dir: "assay", roles: []string{"worker"}}
 	list, fields := root, r.workersJSONFields
 	if root.Kind == yaml.MappingNode {

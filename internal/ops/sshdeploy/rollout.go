@@ -47,6 +47,8 @@ type Config struct {
 	Timeout time.Duration
 	// Flags returns the names of the flags of a role's command, each with a function that checks a value for the flag.
 	Flags func(role string) map[string]func(*yaml.Node) error
+	// Init writes the files of a new cluster to dir, for one coordinator on the given host.
+	Init func(dir, host string) error
 	// Note is called with each line of progress. It may be called from several goroutines at once.
 	Note func(line string)
 }
@@ -63,12 +65,17 @@ type rollout struct {
 	Config
 	hosts    []*host
 	programs programCache
+	// workersJSON is set if the inventory is a workers.json.
+	workersJSON bool
 }
 
 // Deploy copies the files that have changed to each host, and starts the processes that are not running. It restarts
 // nothing. Like Upgrade, Status and Stop, it returns a report for each host unless the input is bad, and its error
-// names every host that failed.
+// names every host that failed. For a workers.json that has no cluster to join, Deploy first makes one.
 func Deploy(ctx context.Context, c Config) ([]Report, error) {
+	if reports, err := foundIfNew(ctx, c); err != nil {
+		return reports, err
+	}
 	return perform(ctx, c, true, func(r *rollout) {
 		r.each(func(h *host) error { return r.install(ctx, h) })
 		// No coordinator is ready until a majority of them runs, so all are started before any is waited for. The peers
@@ -148,11 +155,16 @@ func Stop(ctx context.Context, c Config) ([]Report, error) {
 
 // perform reads the inventory, logs in to the hosts, calls act, and returns a report for each host. If installs is set,
 // it also works out which files and programs each host needs.
-func perform(ctx context.Context, c Config, installs bool, act func(*rollout)) (reports []Report, err error) {
+func perform(ctx context.Context, c Config, installs bool, act func(*rollout)) ([]Report, error) {
 	r, err := newRollout(c, installs)
 	if err != nil {
 		return nil, usererr.Wrap(err)
 	}
+	return r.perform(ctx, installs, act)
+}
+
+// perform does the work of the function perform, once the input has been read.
+func (r *rollout) perform(ctx context.Context, installs bool, act func(*rollout)) (reports []Report, err error) {
 	r.each(func(h *host) error {
 		if err := h.survey(ctx, installs); err != nil || !installs {
 			return err
@@ -189,6 +201,12 @@ func newRollout(c Config, installs bool) (*rollout, error) {
 	c.Join = cmp.Or(c.Join, in.join)
 	c.KnownHosts = cmp.Or(c.KnownHosts, in.knownHosts)
 	r := &rollout{Config: c, programs: programCache{dist: c.Dist, read: map[[2]string]file{}}}
+	r.workersJSON = in.workersJSON
+	if in.workersJSON && c.Join == "" {
+		if err := in.assignFounder(c.Cluster); err != nil {
+			return nil, err
+		}
+	}
 	if err := r.selectHosts(in.hosts); err != nil {
 		return nil, err
 	}
