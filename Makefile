@@ -66,6 +66,22 @@ verify-scripts: verify-shell
 verify-shell:
 	shellcheck deploy/dist.sh deploy/debian/postinst deploy/debian/prerm internal/ops/sshdeploy/host.sh
 
+# The XDP program comes out the same only from the release of clang that .ci/run installs.
+CLANG       ?= clang-14
+XDP         := internal/node/relay/xdp/bpf/sum
+COMPILE_XDP  = $(CLANG) -O2 -Wall -Wextra -Werror -target bpfel -mcpu=v3 -fno-ident -c $(XDP).c
+.PHONY: xdp verify-xdp test-hosts
+
+xdp: ## Compile the relay's XDP program, after a change to it
+	$(COMPILE_XDP) -o $(XDP).o
+
+verify: verify-xdp
+verify-xdp:
+	@$(COMPILE_XDP) -o - | cmp -s - $(XDP).o || { echo "$(XDP).o is not what $(CLANG) makes of $(XDP).c; run make xdp"; exit 1; }
+
+test-hosts: ## Run the tests across network namespaces, at full size (needs Linux, root, iproute2 and sshd)
+	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -v -run 'XDP|AcrossHosts' ./internal/node/relay ./coordinator ./integration
+
 test: ## Run the tests, in their short forms
 	go test -p 2 -timeout 20m ./...
 

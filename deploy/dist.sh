@@ -48,7 +48,7 @@ deb() {
   install -D -t "$root/usr/bin" "$1"/assay*
   install -D -m 644 -t "$root/usr/lib/systemd/system" deploy/systemd/*.service
   install -D -m 644 deploy/systemd/sysusers.conf "$root/usr/lib/sysusers.d/assay.conf"
-  install -D -m 644 -t "$root/usr/share/assay" deploy/systemd/cuda.conf
+  install -D -m 644 -t "$root/usr/share/assay" deploy/systemd/{cuda,xdp}.conf
   install -D -m 644 -t "$root/usr/share/bash-completion/completions" "$1/completions/assay"
   install -D -m 644 -t "$root/usr/share/zsh/vendor-completions" "$1/completions/_assay"
   install -D -m 644 -t "$root/usr/share/fish/vendor_completions.d" "$1/completions/assay.fish"

@@ -99,7 +99,8 @@ func TestSystemdTakesTheUnits(t *testing.T) {
 	if said := shell(t, t.TempDir(), `
 		for unit in "$1"/*.service; do sed "s|/usr/bin/assay|$2|" "$unit" >"${unit##*/}"; done
 		mkdir assay@verifier.service.d; cp "$1/cuda.conf" assay@verifier.service.d
-		systemd-analyze verify ./assay-{coordinator,nvidia}.service ./assay@{worker,verifier}.service 2>&1
+		mkdir assay@relay.service.d; cp "$1/xdp.conf" assay@relay.service.d
+		systemd-analyze verify ./assay-{coordinator,nvidia}.service ./assay@{worker,verifier,relay}.service 2>&1
 		systemd-analyze security --offline=true --threshold=20 ./assay-coordinator.service ./assay@worker.service >&2`,
 		shell(t, "../deploy/systemd", "pwd"), program); said != "" {
 		t.Error(said)

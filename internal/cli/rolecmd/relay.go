@@ -21,5 +21,7 @@ func (a *commands) relayCommand() *cobra.Command {
 	cmd := a.keyCommand("relay", short, func() string { return "relay" }, &c, run)
 	cmd.Flags().StringVar(&listen, "listen", internalrelay.DefaultAddr,
 		"the `address` that its workers give to --relay")
+	cmd.Flags().StringVar(&c.XDP, "xdp", "",
+		"the network `interface` on which the kernel sums the packets of workers with --relay-udp (Linux)")
 	return withServiceFlags(cmd, &c)
 }

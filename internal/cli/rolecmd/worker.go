@@ -99,6 +99,7 @@ func (a *commands) peerCommand(role, short string, run func(context.Context, wor
 	})
 	f := cmd.Flags()
 	f.StringVar(&c.Relay, "relay", "", "the `address` of a relay nearby, which it does without whenever that fails")
+	f.BoolVar(&c.RelayUDP, "relay-udp", false, "send gradients to a relay with --xdp as UDP, without encryption")
 	f.IntVar(&c.MemoryMiB, "memory", 0, "decline jobs that would take it past this many `MiB` (default no limit)")
 	f.IntVar(&c.CacheMiB, "cache", 8<<10, "`MiB` of disk for shards")
 	f.IntVar(&c.BaseCacheMiB, "base-cache", 32<<10, "`MiB` of disk for the bases of pretrained models")

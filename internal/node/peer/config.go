@@ -24,7 +24,7 @@ const (
 )
 
 // Config holds the settings of a worker, a verifier or a relay. A relay computes no task and has no page, so it ignores
-// Relay, MemoryMiB, CacheMiB, BaseCacheMiB, MinPrice, Grace and DashboardListen.
+// Relay, RelayUDP, MemoryMiB, CacheMiB, BaseCacheMiB, MinPrice, Grace and DashboardListen.
 type Config struct {
 	// Join is the join string of a cluster with TLS, and may hold an invitation. If Join and Coordinators are both
 	// empty, the peer goes to the cluster that it joined last, or else to 127.0.0.1:7400.
@@ -35,6 +35,10 @@ type Config struct {
 	// Relay is the address of a nearby relay, or empty for none. The peer talks to the leader directly whenever the
 	// relay fails.
 	Relay string
+	// RelayUDP makes a worker send its gradients to a relay with XDP as UDP packets, which are not encrypted.
+	RelayUDP bool
+	// XDP, unless empty, is the network interface on which a relay sums such packets in the kernel.
+	XDP string
 	// DataDir is the directory for the peer's key and its caches. The peer locks it against a second process.
 	DataDir string
 	// Payout is the Monero address for the peer's earnings. An empty Payout keeps the address that the cluster has, and
@@ -94,6 +98,8 @@ func (c *Config) resolve() error {
 		return fmt.Errorf("a grace of %v is out of range", c.Grace)
 	case c.Relay != "" && client.CheckAddr(c.Relay) != nil:
 		return fmt.Errorf("the relay: %q is not an address of the form HOST:PORT", c.Relay)
+	case c.RelayUDP && c.Relay == "":
+		return errors.New("--relay-udp needs the address of a relay in --relay")
 	case c.Payout != "":
 		if _, err := xmr.CheckAddress(c.Payout); err != nil {
 			return fmt.Errorf("the payout address: %w", err)

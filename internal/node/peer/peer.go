@@ -99,6 +99,7 @@ func Run(ctx context.Context, c Config, role assayv1.Role, compute Compute) erro
 	if err != nil {
 		return err
 	}
+	p.relay.udp = c.RelayUDP
 	if err := p.relay.dial(ctx, c.Relay, p.log); err != nil {
 		return err
 	}

@@ -5,13 +5,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
@@ -19,8 +19,12 @@ import (
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity"
+	"github.com/assay/assay/internal/wire/packet"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
+
+// packetPause is how long a worker does without UDP after its packets have failed.
+const packetPause = time.Minute
 
 // A relayClient is a worker's connection to its relay. The worker does not trust whoever answers at the relay's
 // address. It reports that party's key to the leader, which uses only a relay that has joined the cluster, and all data
@@ -30,6 +34,9 @@ type relayClient struct {
 	key    atomic.Pointer[identity.PublicKey] // the key that answered the latest handshake
 	log    *slog.Logger
 	warned atomic.Bool // whether the log has said that the relay is unreachable, since it was last reached
+
+	udp         bool         // whether gradients go as UDP packets where the relay takes them
+	streamUntil atomic.Int64 // the Unix time in nanoseconds until which they do not, after a failure
 }
 
 // dial connects to the relay at addr, unless addr is empty. It waits up to two seconds for the relay to answer, so that
@@ -147,23 +154,17 @@ func (r *relayClient) getParcel(ctx context.Context, pass *assayv1.Pass, dst []b
 // change the gradient afterwards, since after a failure the transport may still be reading it.
 func (r *relayClient) putGradient(ctx context.Context, pass *assayv1.Pass, gradient []byte) error {
 	return r.transfer(ctx, pass, func(ctx context.Context, c assayv1.RelayServiceClient, progress func()) error {
-		stream, err := c.PutGradient(ctx, onlyToRelayOf(pass))
-		if err != nil {
-			return err
-		}
-		for i := 0; i*chunk.Size < len(gradient) && err == nil; i++ {
-			data := gradient[i*chunk.Size : min((i+1)*chunk.Size, len(gradient))]
-			header := &assayv1.PutGradientRequest_Header{Pass: pass, Fragment: uint32(i), Size: uint32(len(data))}
-			err = stream.Send(&assayv1.PutGradientRequest{Message: &assayv1.PutGradientRequest_Header_{Header: header}})
-			if err == nil {
-				err = chunk.Lend(data).Send(stream.SendMsg)
+		if r.udp && time.Now().UnixNano() >= r.streamUntil.Load() {
+			err := packet.Send(ctx, c, pass, gradient, progress, onlyToRelayOf(pass))
+			if err == nil || ctx.Err() != nil {
+				return err
+			}
+			if errors.Is(err, packet.ErrUndelivered) || status.Code(err) == codes.Unimplemented {
+				r.streamUntil.Store(time.Now().Add(packetPause).UnixNano())
+				r.log.Warn("gradients go to the relay over gRPC, and not as UDP", "for", packetPause, "cause", err)
 			}
 			progress()
 		}
-		if err != nil && !errors.Is(err, io.EOF) { // After io.EOF, CloseAndRecv returns the real error.
-			return err
-		}
-		_, err = stream.CloseAndRecv()
-		return err
+		return packet.Stream(ctx, c, pass, gradient, progress, onlyToRelayOf(pass))
 	})
 }

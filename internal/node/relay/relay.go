@@ -1,6 +1,6 @@
 // Package relay carries tensors between the leader and the workers near it. It fetches one copy of each model for all
 // of those workers, and sends the leader one sum for each slot bucket. Package tally does the summing, and this package
-// does the transport.
+// does the transport. With package xdp, the kernel sums the gradients that come as UDP packets.
 //
 // A relay knows nothing of jobs, signs nothing but its hello, and keeps nothing that outlasts a stream to the leader.
 // Nobody trusts a relay, and a relay serves no caller that lacks a pass from the leader.
@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/assay/assay/internal/node/peer"
+	"github.com/assay/assay/internal/node/relay/xdp"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/client"
@@ -57,27 +58,37 @@ func Run(ctx context.Context, c peer.Config, listen string, options ...grpc.Serv
 	if err != nil {
 		return err
 	}
-	s := new(store)
-	stopMetrics, err := link.ServeMetrics(
-		counter("assay_relay_sums_total", "The slot buckets that this relay has summed.", &s.summedBuckets),
-		counter("assay_relay_dropped_buckets_total", "The slot buckets that were dropped before their sums were whole.",
-			&s.droppedBuckets),
-	)
-	if err != nil {
-		return err
-	}
-	defer stopMetrics()
 	listener, err := net.ListenTCP("tcp", addr)
 	if err != nil {
 		return err
 	}
+	defer func() { _ = listener.Close() }() // The server has closed it already, unless the relay fails to start.
+	s := new(store)
+	handler := service{store: s, door: &door{Listener: listener, limit: maxConnections}}
+	counters := []prometheus.Collector{
+		counter("assay_relay_sums_total", "The slot buckets that this relay has summed.", &s.summedBuckets),
+		counter("assay_relay_dropped_buckets_total", "The slot buckets that were dropped before their sums were whole.",
+			&s.droppedBuckets),
+	}
+	if c.XDP != "" {
+		plane, err := xdp.Attach(c.XDP, listener.Addr().(*net.TCPAddr), xdp.DefaultCells)
+		if err != nil {
+			return err
+		}
+		defer plane.Close()
+		handler.pool, counters = &plane.Pool, append(counters, packetCounters(plane)...)
+	}
+	stopMetrics, err := link.ServeMetrics(counters...)
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
 
 	server := grpc.NewServer(append(serverOptions(certificate), options...)...)
-	entrance := &door{Listener: listener, limit: maxConnections}
-	assayv1.RegisterRelayServiceServer(server, service{store: s, door: entrance})
+	assayv1.RegisterRelayServiceServer(server, handler)
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		_ = server.Serve(entrance) // Serve fails only by being stopped.
+		_ = server.Serve(handler.door) // Serve fails only by being stopped.
 	})
 	defer serving.Wait()
 	defer server.Stop()

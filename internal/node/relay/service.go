@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/engine/codec"
+	"github.com/assay/assay/internal/node/relay/xdp"
 	"github.com/assay/assay/internal/wire/chunk"
 	"github.com/assay/assay/internal/wire/protocol"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -21,6 +22,7 @@ type service struct {
 	assayv1.UnimplementedRelayServiceServer
 	store *store
 	door  *door
+	pool  *xdp.Pool // nil without XDP
 }
 
 // find returns the item and the slot that a pass gives access to. A valid pass also secures the caller's connection.
@@ -90,7 +92,7 @@ func (s service) putFragment(stream grpc.ServerStream, h *assayv1.PutGradientReq
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
 	var sum []float32
-	bucket.change(func() { sum, err = bucket.tally.Add(slot, int(h.GetFragment()), words) })
+	bucket.change(func() { sum, err = bucket.addFragment(slot, int(h.GetFragment()), words) })
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/node/relay/tally"
+	"github.com/assay/assay/internal/node/relay/xdp"
 	"github.com/assay/assay/internal/sys/wait"
 	"github.com/assay/assay/internal/wire/chunk"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -48,6 +49,7 @@ type item struct {
 	dropped bool
 	chunks  [][]byte     // the chunks of a parcel that have arrived so far
 	tally   *tally.Tally // nil for a parcel
+	lane    *xdp.Lane    // the part of a bucket's sum that the kernel makes, or nil if there is none
 }
 
 // newBucket returns an empty slot bucket, with one slot for each secret, for gradients of size bytes.
@@ -63,6 +65,35 @@ func (i *item) change(alter func()) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	alter()
+}
+
+// addFragment adds a fragment that came over gRPC to a bucket, and may change words. Like Tally.Add, it returns the sum
+// if that is now whole. The caller must hold i.mu.
+func (i *item) addFragment(slot, fragment int, words []float32) (sum []float32, err error) {
+	if i.lane != nil && fragment*chunk.Size < i.size {
+		i.lane.Divert(slot, fragment*chunk.Size/4, words)
+	}
+	sum, err = i.tally.Add(slot, fragment, words)
+	if sum != nil {
+		i.closeLane(sum)
+	}
+	return sum, err
+}
+
+// closeLane frees a bucket's lane, if it has one, after adding it to sum unless that is nil. The caller must hold i.mu.
+func (i *item) closeLane(sum []float32) {
+	if i.lane != nil {
+		i.lane.Close(sum)
+		i.lane = nil
+	}
+}
+
+// drop marks an item as dropped, and frees its lane.
+func (i *item) drop() {
+	i.change(func() {
+		i.dropped = true
+		i.closeLane(nil)
+	})
 }
 
 // waitForChunk returns a parcel's chunk number n, once that chunk has arrived. It returns errNoSuchPass if the parcel
@@ -128,7 +159,7 @@ func (s *store) drop(number uint64) {
 	s.change(func() {
 		if i := s.items[number]; i != nil {
 			s.queueReply(number, i, nil)
-			i.change(func() { i.dropped = true })
+			i.drop()
 			delete(s.items, number)
 		}
 	})
@@ -138,7 +169,7 @@ func (s *store) drop(number uint64) {
 func (s *store) clear() {
 	s.change(func() {
 		for _, i := range s.items {
-			i.change(func() { i.dropped = true })
+			i.drop()
 		}
 		s.items, s.latest, s.replies = nil, 0, nil
 	})

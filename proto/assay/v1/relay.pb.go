@@ -230,6 +230,209 @@ func (*PutGradientResponse) Descriptor() ([]byte, []int) {
 	return file_assay_v1_relay_proto_rawDescGZIP(), []int{3}
 }
 
+type BeginPacketsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pass          *Pass                  `protobuf:"bytes,1,opt,name=pass,proto3" json:"pass,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginPacketsRequest) Reset() {
+	*x = BeginPacketsRequest{}
+	mi := &file_assay_v1_relay_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginPacketsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginPacketsRequest) ProtoMessage() {}
+
+func (x *BeginPacketsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_relay_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginPacketsRequest.ProtoReflect.Descriptor instead.
+func (*BeginPacketsRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_relay_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *BeginPacketsRequest) GetPass() *Pass {
+	if x != nil {
+		return x.Pass
+	}
+	return nil
+}
+
+// A BeginPacketsResponse has the values for the headers of a gradient's packets.
+type BeginPacketsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token uint64                 `protobuf:"fixed64,1,opt,name=token,proto3" json:"token,omitempty"`
+	// The cell of the gradient's first packet. Each later packet has the next cell.
+	FirstCell     uint32 `protobuf:"varint,2,opt,name=first_cell,json=firstCell,proto3" json:"first_cell,omitempty"`
+	Slot          uint32 `protobuf:"varint,3,opt,name=slot,proto3" json:"slot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginPacketsResponse) Reset() {
+	*x = BeginPacketsResponse{}
+	mi := &file_assay_v1_relay_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginPacketsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginPacketsResponse) ProtoMessage() {}
+
+func (x *BeginPacketsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_relay_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginPacketsResponse.ProtoReflect.Descriptor instead.
+func (*BeginPacketsResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_relay_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *BeginPacketsResponse) GetToken() uint64 {
+	if x != nil {
+		return x.Token
+	}
+	return 0
+}
+
+func (x *BeginPacketsResponse) GetFirstCell() uint32 {
+	if x != nil {
+		return x.FirstCell
+	}
+	return 0
+}
+
+func (x *BeginPacketsResponse) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+type FinishPacketsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Pass          *Pass                  `protobuf:"bytes,1,opt,name=pass,proto3" json:"pass,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishPacketsRequest) Reset() {
+	*x = FinishPacketsRequest{}
+	mi := &file_assay_v1_relay_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishPacketsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishPacketsRequest) ProtoMessage() {}
+
+func (x *FinishPacketsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_relay_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishPacketsRequest.ProtoReflect.Descriptor instead.
+func (*FinishPacketsRequest) Descriptor() ([]byte, []int) {
+	return file_assay_v1_relay_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FinishPacketsRequest) GetPass() *Pass {
+	if x != nil {
+		return x.Pass
+	}
+	return nil
+}
+
+type FinishPacketsResponse struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	MissingCount uint32                 `protobuf:"varint,1,opt,name=missing_count,json=missingCount,proto3" json:"missing_count,omitempty"`
+	// The numbers of up to 16,384 of the missing packets, counted from 0.
+	Missing       []uint32 `protobuf:"varint,2,rep,packed,name=missing,proto3" json:"missing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FinishPacketsResponse) Reset() {
+	*x = FinishPacketsResponse{}
+	mi := &file_assay_v1_relay_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FinishPacketsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FinishPacketsResponse) ProtoMessage() {}
+
+func (x *FinishPacketsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_assay_v1_relay_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FinishPacketsResponse.ProtoReflect.Descriptor instead.
+func (*FinishPacketsResponse) Descriptor() ([]byte, []int) {
+	return file_assay_v1_relay_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *FinishPacketsResponse) GetMissingCount() uint32 {
+	if x != nil {
+		return x.MissingCount
+	}
+	return 0
+}
+
+func (x *FinishPacketsResponse) GetMissing() []uint32 {
+	if x != nil {
+		return x.Missing
+	}
+	return nil
+}
+
 type PutGradientRequest_Header struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pass  *Pass                  `protobuf:"bytes,1,opt,name=pass,proto3" json:"pass,omitempty"`
@@ -243,7 +446,7 @@ type PutGradientRequest_Header struct {
 
 func (x *PutGradientRequest_Header) Reset() {
 	*x = PutGradientRequest_Header{}
-	mi := &file_assay_v1_relay_proto_msgTypes[4]
+	mi := &file_assay_v1_relay_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -255,7 +458,7 @@ func (x *PutGradientRequest_Header) String() string {
 func (*PutGradientRequest_Header) ProtoMessage() {}
 
 func (x *PutGradientRequest_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_assay_v1_relay_proto_msgTypes[4]
+	mi := &file_assay_v1_relay_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -309,10 +512,24 @@ const file_assay_v1_relay_proto_rawDesc = "" +
 	"\bfragment\x18\x02 \x01(\rR\bfragment\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\rR\x04sizeB\t\n" +
 	"\amessage\"\x15\n" +
-	"\x13PutGradientResponse2\xa4\x01\n" +
+	"\x13PutGradientResponse\"9\n" +
+	"\x13BeginPacketsRequest\x12\"\n" +
+	"\x04pass\x18\x01 \x01(\v2\x0e.assay.v1.PassR\x04pass\"_\n" +
+	"\x14BeginPacketsResponse\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\x06R\x05token\x12\x1d\n" +
+	"\n" +
+	"first_cell\x18\x02 \x01(\rR\tfirstCell\x12\x12\n" +
+	"\x04slot\x18\x03 \x01(\rR\x04slot\":\n" +
+	"\x14FinishPacketsRequest\x12\"\n" +
+	"\x04pass\x18\x01 \x01(\v2\x0e.assay.v1.PassR\x04pass\"V\n" +
+	"\x15FinishPacketsResponse\x12#\n" +
+	"\rmissing_count\x18\x01 \x01(\rR\fmissingCount\x12\x18\n" +
+	"\amissing\x18\x02 \x03(\rR\amissing2\xc5\x02\n" +
 	"\fRelayService\x12F\n" +
 	"\tGetParcel\x12\x1a.assay.v1.GetParcelRequest\x1a\x1b.assay.v1.GetParcelResponse0\x01\x12L\n" +
-	"\vPutGradient\x12\x1c.assay.v1.PutGradientRequest\x1a\x1d.assay.v1.PutGradientResponse(\x01B7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
+	"\vPutGradient\x12\x1c.assay.v1.PutGradientRequest\x1a\x1d.assay.v1.PutGradientResponse(\x01\x12M\n" +
+	"\fBeginPackets\x12\x1d.assay.v1.BeginPacketsRequest\x1a\x1e.assay.v1.BeginPacketsResponse\x12P\n" +
+	"\rFinishPackets\x12\x1e.assay.v1.FinishPacketsRequest\x1a\x1f.assay.v1.FinishPacketsResponseB7Z5github.com/assay/assay/proto/assay/v1;assayv1b\x06proto3"
 
 var (
 	file_assay_v1_relay_proto_rawDescOnce sync.Once
@@ -326,28 +543,38 @@ func file_assay_v1_relay_proto_rawDescGZIP() []byte {
 	return file_assay_v1_relay_proto_rawDescData
 }
 
-var file_assay_v1_relay_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_assay_v1_relay_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_assay_v1_relay_proto_goTypes = []any{
 	(*GetParcelRequest)(nil),          // 0: assay.v1.GetParcelRequest
 	(*GetParcelResponse)(nil),         // 1: assay.v1.GetParcelResponse
 	(*PutGradientRequest)(nil),        // 2: assay.v1.PutGradientRequest
 	(*PutGradientResponse)(nil),       // 3: assay.v1.PutGradientResponse
-	(*PutGradientRequest_Header)(nil), // 4: assay.v1.PutGradientRequest.Header
-	(*Pass)(nil),                      // 5: assay.v1.Pass
+	(*BeginPacketsRequest)(nil),       // 4: assay.v1.BeginPacketsRequest
+	(*BeginPacketsResponse)(nil),      // 5: assay.v1.BeginPacketsResponse
+	(*FinishPacketsRequest)(nil),      // 6: assay.v1.FinishPacketsRequest
+	(*FinishPacketsResponse)(nil),     // 7: assay.v1.FinishPacketsResponse
+	(*PutGradientRequest_Header)(nil), // 8: assay.v1.PutGradientRequest.Header
+	(*Pass)(nil),                      // 9: assay.v1.Pass
 }
 var file_assay_v1_relay_proto_depIdxs = []int32{
-	5, // 0: assay.v1.GetParcelRequest.pass:type_name -> assay.v1.Pass
-	4, // 1: assay.v1.PutGradientRequest.header:type_name -> assay.v1.PutGradientRequest.Header
-	5, // 2: assay.v1.PutGradientRequest.Header.pass:type_name -> assay.v1.Pass
-	0, // 3: assay.v1.RelayService.GetParcel:input_type -> assay.v1.GetParcelRequest
-	2, // 4: assay.v1.RelayService.PutGradient:input_type -> assay.v1.PutGradientRequest
-	1, // 5: assay.v1.RelayService.GetParcel:output_type -> assay.v1.GetParcelResponse
-	3, // 6: assay.v1.RelayService.PutGradient:output_type -> assay.v1.PutGradientResponse
-	5, // [5:7] is the sub-list for method output_type
-	3, // [3:5] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	9, // 0: assay.v1.GetParcelRequest.pass:type_name -> assay.v1.Pass
+	8, // 1: assay.v1.PutGradientRequest.header:type_name -> assay.v1.PutGradientRequest.Header
+	9, // 2: assay.v1.BeginPacketsRequest.pass:type_name -> assay.v1.Pass
+	9, // 3: assay.v1.FinishPacketsRequest.pass:type_name -> assay.v1.Pass
+	9, // 4: assay.v1.PutGradientRequest.Header.pass:type_name -> assay.v1.Pass
+	0, // 5: assay.v1.RelayService.GetParcel:input_type -> assay.v1.GetParcelRequest
+	2, // 6: assay.v1.RelayService.PutGradient:input_type -> assay.v1.PutGradientRequest
+	4, // 7: assay.v1.RelayService.BeginPackets:input_type -> assay.v1.BeginPacketsRequest
+	6, // 8: assay.v1.RelayService.FinishPackets:input_type -> assay.v1.FinishPacketsRequest
+	1, // 9: assay.v1.RelayService.GetParcel:output_type -> assay.v1.GetParcelResponse
+	3, // 10: assay.v1.RelayService.PutGradient:output_type -> assay.v1.PutGradientResponse
+	5, // 11: assay.v1.RelayService.BeginPackets:output_type -> assay.v1.BeginPacketsResponse
+	7, // 12: assay.v1.RelayService.FinishPackets:output_type -> assay.v1.FinishPacketsResponse
+	9, // [9:13] is the sub-list for method output_type
+	5, // [5:9] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_assay_v1_relay_proto_init() }
@@ -366,7 +593,7 @@ func file_assay_v1_relay_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_assay_v1_relay_proto_rawDesc), len(file_assay_v1_relay_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,8 +19,10 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	RelayService_GetParcel_FullMethodName   = "/assay.v1.RelayService/GetParcel"
-	RelayService_PutGradient_FullMethodName = "/assay.v1.RelayService/PutGradient"
+	RelayService_GetParcel_FullMethodName     = "/assay.v1.RelayService/GetParcel"
+	RelayService_PutGradient_FullMethodName   = "/assay.v1.RelayService/PutGradient"
+	RelayService_BeginPackets_FullMethodName  = "/assay.v1.RelayService/BeginPackets"
+	RelayService_FinishPackets_FullMethodName = "/assay.v1.RelayService/FinishPackets"
 )
 
 // RelayServiceClient is the client API for RelayService service.
@@ -35,6 +37,11 @@ type RelayServiceClient interface {
 	GetParcel(ctx context.Context, in *GetParcelRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetParcelResponse], error)
 	// PutGradient adds a slot's gradient to the sum of its slot bucket. A fragment that is sent twice is counted once.
 	PutGradient(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PutGradientRequest, PutGradientResponse], error)
+	// BeginPackets says how to send a slot's gradient as UDP packets, to the address and port of this service. It fails
+	// if the relay has no XDP program, or no room in it. PutGradient may be called at any time instead, or afterwards.
+	BeginPackets(ctx context.Context, in *BeginPacketsRequest, opts ...grpc.CallOption) (*BeginPacketsResponse, error)
+	// FinishPackets lists a slot's packets that have yet to arrive. If there are none, the slot's gradient is in the sum.
+	FinishPackets(ctx context.Context, in *FinishPacketsRequest, opts ...grpc.CallOption) (*FinishPacketsResponse, error)
 }
 
 type relayServiceClient struct {
@@ -77,6 +84,26 @@ func (c *relayServiceClient) PutGradient(ctx context.Context, opts ...grpc.CallO
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RelayService_PutGradientClient = grpc.ClientStreamingClient[PutGradientRequest, PutGradientResponse]
 
+func (c *relayServiceClient) BeginPackets(ctx context.Context, in *BeginPacketsRequest, opts ...grpc.CallOption) (*BeginPacketsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BeginPacketsResponse)
+	err := c.cc.Invoke(ctx, RelayService_BeginPackets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *relayServiceClient) FinishPackets(ctx context.Context, in *FinishPacketsRequest, opts ...grpc.CallOption) (*FinishPacketsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FinishPacketsResponse)
+	err := c.cc.Invoke(ctx, RelayService_FinishPackets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RelayServiceServer is the server API for RelayService service.
 // All implementations must embed UnimplementedRelayServiceServer
 // for forward compatibility.
@@ -89,6 +116,11 @@ type RelayServiceServer interface {
 	GetParcel(*GetParcelRequest, grpc.ServerStreamingServer[GetParcelResponse]) error
 	// PutGradient adds a slot's gradient to the sum of its slot bucket. A fragment that is sent twice is counted once.
 	PutGradient(grpc.ClientStreamingServer[PutGradientRequest, PutGradientResponse]) error
+	// BeginPackets says how to send a slot's gradient as UDP packets, to the address and port of this service. It fails
+	// if the relay has no XDP program, or no room in it. PutGradient may be called at any time instead, or afterwards.
+	BeginPackets(context.Context, *BeginPacketsRequest) (*BeginPacketsResponse, error)
+	// FinishPackets lists a slot's packets that have yet to arrive. If there are none, the slot's gradient is in the sum.
+	FinishPackets(context.Context, *FinishPacketsRequest) (*FinishPacketsResponse, error)
 	mustEmbedUnimplementedRelayServiceServer()
 }
 
@@ -104,6 +136,12 @@ func (UnimplementedRelayServiceServer) GetParcel(*GetParcelRequest, grpc.ServerS
 }
 func (UnimplementedRelayServiceServer) PutGradient(grpc.ClientStreamingServer[PutGradientRequest, PutGradientResponse]) error {
 	return status.Error(codes.Unimplemented, "method PutGradient not implemented")
+}
+func (UnimplementedRelayServiceServer) BeginPackets(context.Context, *BeginPacketsRequest) (*BeginPacketsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BeginPackets not implemented")
+}
+func (UnimplementedRelayServiceServer) FinishPackets(context.Context, *FinishPacketsRequest) (*FinishPacketsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FinishPackets not implemented")
 }
 func (UnimplementedRelayServiceServer) mustEmbedUnimplementedRelayServiceServer() {}
 func (UnimplementedRelayServiceServer) testEmbeddedByValue()                      {}
@@ -144,13 +182,58 @@ func _RelayService_PutGradient_Handler(srv interface{}, stream grpc.ServerStream
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type RelayService_PutGradientServer = grpc.ClientStreamingServer[PutGradientRequest, PutGradientResponse]
 
+func _RelayService_BeginPackets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BeginPacketsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RelayServiceServer).BeginPackets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RelayService_BeginPackets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RelayServiceServer).BeginPackets(ctx, req.(*BeginPacketsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _RelayService_FinishPackets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FinishPacketsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RelayServiceServer).FinishPackets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RelayService_FinishPackets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RelayServiceServer).FinishPackets(ctx, req.(*FinishPacketsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // RelayService_ServiceDesc is the grpc.ServiceDesc for RelayService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
 var RelayService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "assay.v1.RelayService",
 	HandlerType: (*RelayServiceServer)(nil),
-	Methods:     []grpc.MethodDesc{},
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "BeginPackets",
+			Handler:    _RelayService_BeginPackets_Handler,
+		},
+		{
+			MethodName: "FinishPackets",
+			Handler:    _RelayService_FinishPackets_Handler,
+		},
+	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "GetParcel",

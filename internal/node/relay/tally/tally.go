@@ -5,6 +5,7 @@ package tally
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/engine/codec"
 )
@@ -47,10 +48,29 @@ func (t *Tally) Add(slot, fragment int, words []float32) (sum []float32, err err
 		return nil, nil
 	}
 	codec.AddIntegers(rest, words)
+	return t.count(slot, fragment), nil
+}
+
+// Skip counts all of a slot's missing fragments without adding anything, because they are summed elsewhere. Like Add,
+// it returns the sum if that counts the last missing fragment.
+func (t *Tally) Skip(slot int) (sum []float32) {
+	for fragment, counted := range t.counted[slot] {
+		if !counted {
+			sum = t.count(slot, fragment)
+		}
+	}
+	return sum
+}
+
+// Begun reports whether any fragment of a slot has been counted.
+func (t *Tally) Begun(slot int) bool { return slices.Contains(t.counted[slot], true) }
+
+// count marks a missing fragment as counted, and returns the sum if that fragment was the last.
+func (t *Tally) count(slot, fragment int) (sum []float32) {
 	t.counted[slot][fragment] = true
 	t.missing--
 	if t.missing > 0 {
-		return nil, nil
+		return nil
 	}
-	return t.sum, nil
+	return t.sum
 }
