@@ -274,6 +274,7 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 			n.broken(err)
 			return
 		}
+		n.caughtUp.Store(true)
 		termCtx, end := context.WithCancel(ctx)
 		var watcher sync.WaitGroup
 		watcher.Go(func() {
@@ -296,14 +297,9 @@ func (n *Node) UpToDate() bool {
 // CaughtUp reports whether this node has applied all that the group had committed when the node came up. Unlike
 // UpToDate, it then stays true, however busy the group is.
 func (n *Node) CaughtUp() bool {
-	if !n.caughtUp.Load() {
-		goal := n.committedAtStart.Load()
-		if n.Leads() {
-			goal = n.raft.CommitIndex()
-		}
-		if goal > 0 && n.raft.AppliedIndex() >= goal && n.hasApplied(goal) {
-			n.caughtUp.Store(true)
-		}
+	goal := n.committedAtStart.Load()
+	if !n.caughtUp.Load() && goal > 0 && n.raft.AppliedIndex() >= goal && n.hasApplied(goal) {
+		n.caughtUp.Store(true)
 	}
 	return n.caughtUp.Load()
 }
