@@ -24,6 +24,8 @@ export interface Balance { account: string; amount: string; }
 export interface BanPeerRequest { peer_id: string; reason: string; request_id: string; }
 export interface BanPeerResponse { }
 export interface Baseline { guess: string; validation_loss?: number; validation_accuracy?: number; test_loss?: number; test_accuracy?: number; test_rows: number; }
+export interface BeginPacketsRequest { pass?: Pass; }
+export interface BeginPacketsResponse { token: string; first_cell: number; slot: number; }
 export interface BookPayoutRequest { txid: string; charges: Balance[]; request_id: string; journal_line: string; }
 export interface BookPayoutResponse { loss: string; }
 export interface CancelJobRequest { id: string; request_id: string; }
@@ -65,6 +67,8 @@ export interface FindLeaderRequest { }
 export interface FindLeaderResponse { leader: string; coordinators: string[]; cluster_id: string; }
 export interface FindMissingBlobsRequest { hashes: string[]; }
 export interface FindMissingBlobsResponse { hashes: string[]; }
+export interface FinishPacketsRequest { pass?: Pass; }
+export interface FinishPacketsResponse { missing_count: number; missing: number[]; }
 export interface GPU { id: number; model: string; memory_bytes: string; used_bytes?: string; load?: number; celsius?: number; watts?: number; }
 export interface GetAccountRequest { }
 export interface GetAccountResponse { account?: Account; unfinished_jobs: number; job_limit: number; stored_bytes: string; storage_limit_bytes: string; join: string; ca_certificate: string; }
@@ -316,6 +320,8 @@ export interface Calls {
   "OperatorService/TakeBucket": [TakeBucketRequest, TakeBucketResponse];
   "RegistrationService/GetChallenge": [GetChallengeRequest, GetChallengeResponse];
   "RegistrationService/Register": [RegisterRequest, RegisterResponse];
+  "RelayService/BeginPackets": [BeginPacketsRequest, BeginPacketsResponse];
+  "RelayService/FinishPackets": [FinishPacketsRequest, FinishPacketsResponse];
   "RelayService/GetParcel": [GetParcelRequest, GetParcelResponse];
   "RelayService/PutGradient": [PutGradientRequest, PutGradientResponse];
   "TermsService/GetTerms": [GetTermsRequest, GetTermsResponse];
