@@ -70,10 +70,11 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 		t.Parallel()
 		rival := filepath.Join(t.TempDir(), "python")
 		jobtest.Check(t, os.WriteFile(rival, []byte(fakePython), 0o755))
-		_, out, err := check(t, sound, "-only", "random numbers", "-work", "sgemm,mlp", "-seconds", "0.001", "-size", "2",
-			"-python", rival)
+		_, out, err := check(t, sound, "-only", "random numbers", "-work", "sgemm,mlp", "-seconds", "0.001",
+			"-size", "2", "-python", rival)
 		for _, want := range []string{
-			"samples/s", "of PyTorch in float32, which makes 4.5", "bfloat16 was not timed: exit status 3: no such type",
+			"samples/s", "of PyTorch in float32, which makes 4.5",
+			"bfloat16 was not timed: exit status 3: no such type",
 		} {
 			if err != nil || !bytes.Contains(out, []byte(want)) {
 				t.Errorf("%v, and want %q in:\n%s", err, want, out)

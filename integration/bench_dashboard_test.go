@@ -52,7 +52,7 @@ func BenchmarkTenThousandJobsOpen(b *testing.B) {
 	const jobs, sideBySide = 10_000, 12
 	v := newVisitor(b)
 	assay[struct{}](b, v.on("dataset", "add", "--name", "plants",
-		modeltest.Write(b, b.TempDir(), "plants.csv", plants("length,colour,class", "short", "long")))...)
+		modeltest.Write(b, b.TempDir(), "plants.csv", plants("short", "long")))...)
 	// The page's own script submits them, each with a learning rate of its own, and keeps a few under way at a time.
 	evaluate[bool](v.browser, `import("/assets/kit/api.js").then(async ({call}) => {
 		let next = 0;

@@ -30,7 +30,8 @@ func (b *browser) look(name string) {
 	}
 	for _, s := range screens {
 		b.do(chromedp.EmulateViewport(s.width, 800))
-		const isTooWide = `document.documentElement.dataset.theme = %q, document.documentElement.scrollWidth > innerWidth`
+		const isTooWide = `document.documentElement.dataset.theme = %q,
+			document.documentElement.scrollWidth > innerWidth`
 		if evaluate[bool](b, isTooWide, s.theme) {
 			b.t.Errorf("%s is wider than %d pixels", name, s.width)
 		}

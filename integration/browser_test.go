@@ -54,7 +54,8 @@ func newBrowser(t testing.TB) *browser {
 	var listening sync.WaitGroup
 	listening.Go(func() {
 		for m, err := range messages {
-			isRefusal := m.Source == "network" && (strings.Contains(m.URL, "/api/") || strings.HasSuffix(m.URL, "/healthz"))
+			isRefusal := m.Source == "network" &&
+				(strings.Contains(m.URL, "/api/") || strings.HasSuffix(m.URL, "/healthz"))
 			switch {
 			case err != nil:
 				return

@@ -26,7 +26,8 @@ func copiesOf(size int, sizes []int) int {
 // The job has the default rule and the default optimizer. Two runs that differ only in their rounds show what a round
 // copies.
 func TestTrainingOnCUDACopiesOnlyBatchesAndLosses(t *testing.T) {
-	const text, slots, batch = "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [40]}}\nslots: 4\nbatch_size: 3", 4, 3
+	const text = "dataset: {name: mnist-small}\nmodel: {mlp: {hidden: [40]}}\nslots: 4\nbatch_size: 3"
+	const slots, batch = 4, 3
 	const few, many = 2, 7
 	var traffic []fakecuda.Traffic
 	for _, rounds := range []int{few, many} {

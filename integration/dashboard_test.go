@@ -133,7 +133,8 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	}
 	b.upload("file", darkOneOnPaper(t))
 	b.sees("Light and dark were swapped")
-	b.until(`document.getElementById("answer").innerText === "1" && document.querySelector(".seen").naturalWidth === 28`)
+	b.until(`document.getElementById("answer").innerText === "1" &&
+		document.querySelector(".seen").naturalWidth === 28`)
 	b.sees("From the model of round 300")
 	b.press("Run the test set")
 	b.sees("Accuracy\n91.1%\nbaseline ")

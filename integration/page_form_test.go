@@ -65,8 +65,8 @@ func (b *browser) hold(text string) (release func()) {
 }
 
 // plants returns a table of 200 plants, in which the length decides between two classes.
-func plants(header string, classes ...string) string {
-	table := header + "\n"
+func plants(classes ...string) string {
+	table := "length,colour,class\n"
 	for i := range 200 {
 		table += fmt.Sprintf("%d,%s,%s\n", i%20, []string{"red", "blue", "<b>green"}[i%3], classes[i%20/10])
 	}
@@ -80,7 +80,8 @@ func imageArchive(t *testing.T) string {
 	for i := range 48 {
 		picture := image.NewGray(image.Rect(0, 0, 12, 12))
 		picture.Pix[i] = 255
-		w, err := archive.Create(fmt.Sprintf("%s/%s/%d.png", []string{"train", "val"}[i/40], []string{"a", "b"}[i%2], i))
+		split, class := []string{"train", "val"}[i/40], []string{"a", "b"}[i%2]
+		w, err := archive.Create(fmt.Sprintf("%s/%s/%d.png", split, class, i))
 		jobtest.Check(t, err)
 		jobtest.Check(t, png.Encode(w, picture))
 	}
@@ -168,7 +169,7 @@ func TestUploadsFromTheForm(t *testing.T) {
 	}
 
 	release := v.hold("datasets/")
-	upload("sales.2024.csv", plants("length,colour,class", "short", "long")+"3,,short\n,red,short\n")
+	upload("sales.2024.csv", plants("short", "long")+"3,,short\n,red,short\n")
 	v.fill("option-label", "class\r")
 	v.sees("Uploading and reading")
 	v.sees("Choose or upload a dataset to get a quote")
@@ -184,7 +185,7 @@ func TestUploadsFromTheForm(t *testing.T) {
 		t.Fatalf("an upload has started %v", jobs)
 	}
 
-	upload("sales.2025.csv", plants("length,colour,class", "wrong", "long"))
+	upload("sales.2025.csv", plants("wrong", "long"))
 	v.press("Upload the dataset")
 	v.sees("Added as sales.2025.")
 	upload("images.zip", imageArchive(t))
@@ -194,7 +195,7 @@ func TestUploadsFromTheForm(t *testing.T) {
 	v.sees("1 × 8 × 8")
 
 	const long = "a-class-whose-name-goes-on-and-on-" + markup + "-and-on-without-any-space-in-it"
-	upload("sales.2025.csv", plants("length,colour,class", "short", long))
+	upload("sales.2025.csv", plants("short", long))
 	v.press("Upload the dataset")
 	v.sees("Added as sales.2025.")
 	v.until(`asked.length === 1 && asked[0].startsWith("Replace the dataset sales.2025")`)

@@ -55,7 +55,9 @@ func TestJobsAreFoundComparedRunAgainAndExtended(t *testing.T) {
 	v.sees("No job matches")
 
 	v.open("jobs/" + good.ID)
-	for _, text := range []string{longName, "adam, lr 0.01", "2 slots of 32 rows", "sweep-7", "baseline ", "Recomputed"} {
+	for _, text := range []string{
+		longName, "adam, lr 0.01", "2 slots of 32 rows", "sweep-7", "baseline ", "Recomputed",
+	} {
 		v.sees(text)
 	}
 	downloaded := t.TempDir()

@@ -42,7 +42,8 @@ func (v *visitor) tuneFromThePage(t *testing.T, base storedModel, chats, questio
 	tuned, trained, unzipped := v.launch(), t.TempDir(), t.TempDir()
 	v.look("job-tuning")
 	want := assay[job](t, "train", file, "--out", trained)
-	t.Logf("the page's job gives %s, and assay train %s, on\n%s", tuned.ModelHash, want.ModelHash, v.downloaded("job.yaml"))
+	t.Logf("the page's job gives %s, and assay train %s, on\n%s",
+		tuned.ModelHash, want.ModelHash, v.downloaded("job.yaml"))
 	if tuned.ModelHash != want.ModelHash {
 		t.Error("the hashes differ")
 	}
@@ -70,7 +71,8 @@ func TestAModelIsTunedAndChattedWithFromThePageAlone(t *testing.T) {
 	const taught = "<i>"
 	v, folder := newVisitor(t), filepath.Join(t.TempDir(), "tiny llama")
 	jobtest.Check(t, os.CopyFS(folder, os.DirFS(modeltest.Folder(t, "llama"))))
-	row := `{"messages": [{"role": "user", "content": "<b>é"}, {"role": "assistant", "content": "` + taught + `"}]}` + "\n"
+	row := `{"messages": [{"role": "user", "content": "<b>é"}, {"role": "assistant", "content": "` +
+		taught + `"}]}` + "\n"
 	chats := modeltest.Write(t, filepath.Dir(folder), "my chats.jsonl", strings.Repeat(row, 20))
 	answers := v.tuneFromThePage(t, v.offer(t, folder), chats, "<b>é", func() {
 		v.until(`(e => e.textContent.includes("<b>é") && e.querySelector("mark").textContent.startsWith(%q) &&
@@ -90,7 +92,8 @@ func TestAModelIsTunedAndChattedWithFromThePageAlone(t *testing.T) {
 	v.open("new?model=pretrained:" + own.Hash)
 	v.choose("dataset", "my-chats")
 	v.sees("Upload its file below, for this model")
-	v.upload("dataset-file", modeltest.Write(t, t.TempDir(), "sounds.csv", "text,label\n"+strings.Repeat("moo,cow\nmeow,cat\n", 10)))
+	sounds := "text,label\n" + strings.Repeat("moo,cow\nmeow,cat\n", 10)
+	v.upload("dataset-file", modeltest.Write(t, t.TempDir(), "sounds.csv", sounds))
 	v.press("Upload the dataset")
 	v.sees("Class: c")
 	v.offered()
@@ -101,7 +104,8 @@ func TestAModelIsTunedAndChattedWithFromThePageAlone(t *testing.T) {
 	stranger.sees("You have no such model")
 	stranger.open("datasets/sounds")
 	stranger.sees("You have no dataset named sounds")
-	data := evaluate[string](v.browser, `document.querySelector(".copy pre").innerText.match(/sounds.*hash: "?(\w+)/)[1]`)
+	data := evaluate[string](v.browser,
+		`document.querySelector(".copy pre").innerText.match(/sounds.*hash: "?(\w+)/)[1]`)
 	for request, want := range map[string]int{
 		fmt.Sprintf(`"datasets/a?base=%s", {method: "PUT", body: "text\na"}`, own.Hash): 400,
 		fmt.Sprintf(`"previews/%s"`, data):                                              404,
@@ -125,7 +129,8 @@ func TestSmolLM2IsTunedFromThePage(t *testing.T) {
 	row := `{"messages": [{"role": "user", "content": "When can I sail?"}, {"role": "assistant", "content": "` +
 		taught + `"}]}` + "\n"
 	chats := modeltest.Write(t, t.TempDir(), "chats.jsonl", strings.Repeat(row, 8))
-	answers := v.tuneFromThePage(t, v.offer(t, "HuggingFaceTB/SmolLM2-135M-Instruct"), chats, "When can I sail?", func() {
+	base := v.offer(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
+	answers := v.tuneFromThePage(t, base, chats, "When can I sail?", func() {
 		v.fill("rounds", "12")
 		v.fill("batch_size", "1")
 		v.fill("slots", "1")

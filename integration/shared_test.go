@@ -108,12 +108,12 @@ type visitor struct {
 	account, token string
 }
 
-// newVisitor makes an account with the given flags, such as --admin, and signs in with it.
-func newVisitor(t testing.TB, flags ...string) *visitor {
+// newVisitor makes an account, and signs in with it.
+func newVisitor(t testing.TB) *visitor {
 	t.Helper()
 	v := &visitor{browser: newBrowser(t), site: sharedSite.get(t, startSite)}
 	v.account = fmt.Sprint("visitor-", visitors.Add(1))
-	create := v.asAdmin(append([]string{"account", "create", v.account}, flags...)...)
+	create := v.asAdmin("account", "create", v.account)
 	v.token = secretText.FindString(string(output(t, exec.Command(program, create...))))
 	v.do(chromedp.Navigate(v.page))
 	v.fill("token", v.token+"\r")

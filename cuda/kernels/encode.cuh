@@ -98,7 +98,7 @@ KERNEL(encodeOneBit, Encode, oneBitValues / 4) {
     magnitudes[i] = fabsf(turned[i]);
   }
   __syncthreads();  // the magnitudes are written
-  // The format fixes the order of these sums. Thread 0 adds the magnitudes, and thread 1 their squares, which are exact.
+  // The format fixes the order of these sums. Thread 0 adds the magnitudes, and thread 1 their exact squares.
   if (t < 2) {
     double sum = 0;
 #pragma unroll 8

@@ -29,7 +29,8 @@ func (s jobService) QuoteJob(ctx context.Context, r *assayv1.QuoteJobRequest) (*
 	err = s.node.State.View(func(tx *state.Tx) {
 		q.Balance = tx.Book.Balance(state.Funds(gate.CallerOf(ctx).Account))
 		q.PlayMoney = tx.Treasury() == nil
-		q.Seconds, q.SecondsMeasured = estimate.Duration(p.spec, p.effort, q.GetWorkers(), tx.JobsBefore(math.MaxUint64))
+		earlier := tx.JobsBefore(math.MaxUint64)
+		q.Seconds, q.SecondsMeasured = estimate.Duration(p.spec, p.effort, q.GetWorkers(), earlier)
 	})
 	if err != nil {
 		return nil, err

@@ -24,7 +24,8 @@ func (l *Leader) Status(record *replicapb.Job) *assayv1.Job {
 	if jobinfo.Ended(status) {
 		return status
 	} else if status.GetPauseTime() != nil {
-		status.CancelTime = timestamppb.New(time.Now().Add(l.pauseLeft(status.GetPauseTime().AsTime())).Round(time.Second))
+		left := l.pauseLeft(status.GetPauseTime().AsTime())
+		status.CancelTime = timestamppb.New(time.Now().Add(left).Round(time.Second))
 		status.TopUpToFinish = pricing.TopUpToFinish(record)
 		status.Reason = pauseReason(status)
 		return status

@@ -66,7 +66,8 @@ type Node struct {
 	Blobs *blobs.Store
 	// LeaderChanged is notified whenever the result of Leader may have changed.
 	LeaderChanged wait.Signal
-	// Dashboard is the URL at which users reach this coordinator's dashboard, or "". It is set before any call is served.
+	// Dashboard is the URL at which users reach this coordinator's dashboard, or "".
+	// It is set before any call is served.
 	Dashboard string
 
 	id          string

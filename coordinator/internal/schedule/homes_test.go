@@ -26,7 +26,8 @@ func TestALowerBoundNeverHidesACheaperHome(t *testing.T) {
 			h.shift(from, -1)
 			for _, to := range b.workers {
 				if bound := bounds.afterLoss(from); to != from && h.cost(to).compare(bound) < 0 {
-					t.Fatalf("after %s loses a slot, %s costs %v, under the bound %v", from.ID, to.ID, h.cost(to), bound)
+					t.Fatalf("after %s loses a slot, %s costs %v, under the bound %v",
+						from.ID, to.ID, h.cost(to), bound)
 				}
 			}
 			h.shift(from, 1)

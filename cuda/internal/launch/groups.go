@@ -113,7 +113,9 @@ func (g *grouping) add(i int, after []dependency) *part {
 func (g *grouping) follow(p *part, i int, after []dependency) bool {
 	l, elsewhere := g.works[i].light, func(d dependency) bool { return g.partOf[d.work] != p }
 	switch {
-	case g.works[p.body[0]].light == nil || g.groups[p.group].works == maxParts || slices.ContainsFunc(after, elsewhere):
+	case g.works[p.body[0]].light == nil || g.groups[p.group].works == maxParts:
+		return false
+	case slices.ContainsFunc(after, elsewhere):
 		return false
 	case g.fitsBody(p, l, after):
 		p.body, p.rows = append(p.body, i), max(p.rows, l.rows)

@@ -67,7 +67,8 @@ func CheckOptions(spec *assayv1.DatasetSpec) error {
 func checkChoices(spec *assayv1.DatasetSpec) error {
 	for _, field := range readoption.Fields() {
 		if choices := readoption.Choices[field.Name()]; choices != nil && spec.ProtoReflect().Has(field) {
-			if err := oneOf(string(field.Name()), new(spec.ProtoReflect().Get(field).String()), choices...); err != nil {
+			value := spec.ProtoReflect().Get(field).String()
+			if err := oneOf(string(field.Name()), &value, choices...); err != nil {
 				return err
 			}
 		}

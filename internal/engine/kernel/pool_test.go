@@ -15,7 +15,7 @@ func TestWindowsThatDoNotOverlapPoolAsOnThePortablePath(t *testing.T) {
 	eachEngine(t, func(t *testing.T, e *Engine, rng *rand.Rand) {
 		for w, out := range map[stride.Window][2]int{
 			{Kernel: [2]int{2, 2}, Stride: [2]int{2, 2}, Dilation: [2]int{1, 1}}: {4, 6},
-			{Kernel: [2]int{3, 1}, Stride: [2]int{3, 5}, Dilation: [2]int{1, 1}}: {2, 3}, // some inputs are in no window
+			{Kernel: [2]int{3, 1}, Stride: [2]int{3, 5}, Dilation: [2]int{1, 1}}: {2, 3}, // the windows leave gaps
 			{Kernel: [2]int{2, 2}, Stride: [2]int{4, 3}, Dilation: [2]int{3, 2}}: {2, 4},
 		} {
 			p := NewPooling(w, in, out, channels)

@@ -83,7 +83,7 @@ func (t *part) pack() {
 	}
 }
 
-// packedBand copies a band of a into a scratch buffer, in the order in which tiles read it, and returns the copy's grid.
+// packedBand copies a band of a into a scratch buffer, in the order that tiles read it, and returns the copy's grid.
 func (t *part) packedBand(band grid) grid {
 	depth, height := len(band.cols), len(band.rows)
 	if !t.product.a.Rows.Dense() {

@@ -47,7 +47,8 @@ func NewPooling(w stride.Window, in, out [2]int, channels int) Pooling {
 	if apart {
 		offsets := func(counts, steps [2]int) []int {
 			down := stride.Along(counts[0], steps[0]*in[1]*channels)
-			return stride.Join(down, stride.Along(counts[1], steps[1]*channels)).Fill(make([]int, counts[0]*counts[1]), 0)
+			across := stride.Along(counts[1], steps[1]*channels)
+			return stride.Join(down, across).Fill(make([]int, counts[0]*counts[1]), 0)
 		}
 		p.corners, p.taps = offsets(out, w.Stride), offsets(w.Kernel, w.Dilation)[1:]
 	}

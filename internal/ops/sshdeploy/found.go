@@ -67,7 +67,8 @@ func foundIfNew(ctx context.Context, c Config) ([]Report, error) {
 func checkUnused(h *host) error {
 	for _, role := range allRoles {
 		if h.processes[role].Version != "" {
-			return fmt.Errorf("a %s has run in %s; give its cluster's directory to --cluster, or a join string to --join",
+			return fmt.Errorf("a %s has run in %s; give its cluster's directory to --cluster, "+
+				"or a join string to --join",
 				role, h.dir)
 		}
 	}

@@ -21,8 +21,10 @@ import (
 
 // These are the two ends of the link that Connect makes. The addresses are from a range that is kept for benchmarks.
 const (
-	NearInterface, NearIP = "assay-near", "198.18.0.1"
-	FarInterface, FarIP   = "assay-far", "198.18.0.2"
+	NearInterface = "assay-near"
+	NearIP        = "198.18.0.1"
+	FarInterface  = "assay-far"
+	FarIP         = "198.18.0.2"
 )
 
 // insideVariable is set for a test binary that Rerun has started.

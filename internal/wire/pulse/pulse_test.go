@@ -27,14 +27,17 @@ type slowConn struct{ net.Conn }
 
 const kibibyteTime = 40 * time.Millisecond
 
+// elapse lets simulated time pass, which takes no real time.
+func elapse(d time.Duration) { <-time.After(d) }
+
 func (c slowConn) Read(p []byte) (int, error) {
-	time.Sleep(kibibyteTime)
+	elapse(kibibyteTime)
 	return c.Conn.Read(p[:min(len(p), 1024)])
 }
 
 func (c slowConn) Write(p []byte) (written int, err error) {
 	for piece := range slices.Chunk(p, 1024) {
-		time.Sleep(kibibyteTime)
+		elapse(kibibyteTime)
 		n, err := c.Conn.Write(piece)
 		if written += n; err != nil {
 			return written, err
@@ -55,7 +58,7 @@ func transfer(t *testing.T, secured credentials.TransportCredentials, up, down i
 				stream.SendMsg(wrapperspb.Bytes(make([]byte, down))))
 		}))
 	go func() { _ = server.Serve(listener) }()
-	defer time.Sleep(time.Minute) // The link's last sleeps must end within the test's simulated time.
+	defer elapse(time.Minute) // The link's last transfers must end within the test.
 	defer server.Stop()
 	conn, err := grpc.NewClient("passthrough:///slow", grpc.WithTransportCredentials(secured),
 		grpc.WithWriteBufferSize(protocol.WriteBufferBytes), grpc.WithStaticStreamWindowSize(protocol.WindowBytes),
