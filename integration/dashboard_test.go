@@ -168,6 +168,7 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	own.sees("Idle until a job is submitted")
 	own.sees("Earnings by day")
 	own.look("own-page")
+	own.do(chromedp.Navigate("about:blank")) // Its calls would be refused once the cluster has no leader.
 
 	b.refusalsExpected.Store(true)
 	coordinators[(leader+1)%3].signal(t, syscall.SIGKILL)
