@@ -26,7 +26,7 @@ import (
 
 // An operator runs assay deploy in a test. Its hosts are directories of this machine, reached through sshd.
 type operator struct {
-	t               *testing.T
+	t               testing.TB
 	dir, sshd, dead string
 	hostKey         ssh.PublicKey
 }
@@ -163,6 +163,7 @@ func TestARollOutOverSSH(t *testing.T) {
 	o.useAWorkersJSON()
 	o.logInBySSHConfig()
 	o.logInByAgent()
+	o.addACoordinator()
 	o.stopOnlyItsOwn()
 	jobtest.Check(t, filepath.WalkDir(o.path("hosts"), func(path string, entry fs.DirEntry, err error) error {
 		if text, _ := os.ReadFile(path); entry.Name() == "ca-key.pem" || entry.Name() != "assay" &&
@@ -244,8 +245,15 @@ func (o operator) upgrade(before outcome) {
 	}
 
 	writeFile(o.t, o.path("cluster", "coordinator-2", "coordinator.yaml"), "%s", site)
+	jobtest.Check(o.t, os.Rename(token, o.path("token")))
+	// A coordinator that is stopped has data too.
+	o.expect(o.deploy(1, "upgrade", "--dist", dist, "--only", "b"), 1, "b", "no backup could be taken")
+	jobtest.Check(o.t, os.Rename(o.path("token"), token))
 	done := o.deploy(0, "upgrade", "--dist", dist)
 	o.expect(done, 6, "", "")
+	if sent := strings.Count(got.said, "sending"); sent != 3 || strings.Contains(done.said, "sending") {
+		o.t.Errorf("the first run sent the program to %d hosts, or the second run sent it again:\n%s", sent, done.said)
+	}
 	if len(kept(done)) > 0 || done.up["a/coordinator"] != got.up["a/coordinator"] {
 		o.t.Fatalf("the upgrade did not go on from there:\n%s", done.said)
 	}
@@ -334,6 +342,21 @@ func (o operator) logInByAgent() {
 	output(o.t, exec.Command("ssh-add", o.path("id")))
 	o.expect(o.deploy(0, status(key.PublicKey())...), 2, "", "")
 	o.expect(o.deploy(1, status(newKey(o.t, o.path("stranger")).PublicKey())...), 0, "a", "not the host_key at")
+}
+
+// addACoordinator checks that assay deploy brings a coordinator from assay cert add into the group.
+func (o operator) addACoordinator() {
+	assay[struct{}](o.t, "cert", "add", freeAddrs(o.t, 1)[0], "--dir", o.path("cluster"))
+	o.inventory(fmt.Sprintf("}}\n  - {name: d, host: 127.0.0.1, dir: %q, roles: [coordinator], "+
+		"coordinator: {id: coordinator-4", o.path("hosts", "d")))
+	defer o.inventory("")
+	defer func() { o.expect(o.deploy(0, "stop", "--only", "d"), 0, "", "") }()
+	o.expect(o.deploy(0, "--only", "d"), 1, "", "")
+	group := assay[struct{ Coordinators []struct{ Joining bool } }](o.t, "cluster", "status").Coordinators
+	if len(group) != 4 || slices.Contains(group, struct{ Joining bool }{true}) {
+		o.t.Errorf("the coordinators are %+v, want four that vote", group)
+	}
+	assay[struct{}](o.t, "cluster", "remove", "coordinator-4")
 }
 
 // stopOnlyItsOwn checks that assay deploy stop spares another program that has taken a crashed worker's pid.

@@ -29,7 +29,7 @@ func writeFile(t testing.TB, path, format string, args ...any) string {
 	return path
 }
 
-func writeKey(t *testing.T, path string, private any) ssh.Signer {
+func writeKey(t testing.TB, path string, private any) ssh.Signer {
 	t.Helper()
 	block, err := ssh.MarshalPrivateKey(private, "")
 	jobtest.Check(t, err)
@@ -39,7 +39,7 @@ func writeKey(t *testing.T, path string, private any) ssh.Signer {
 	return signer
 }
 
-func newKey(t *testing.T, path string) ssh.Signer {
+func newKey(t testing.TB, path string) ssh.Signer {
 	t.Helper()
 	_, private, err := ed25519.GenerateKey(nil)
 	jobtest.Check(t, err)
@@ -47,7 +47,7 @@ func newKey(t *testing.T, path string) ssh.Signer {
 }
 
 // startDaemon runs a server until the test ends, and waits until it listens.
-func startDaemon(t *testing.T, network, addr string, cmd *exec.Cmd) {
+func startDaemon(t testing.TB, network, addr string, cmd *exec.Cmd) {
 	t.Helper()
 	cmd.SysProcAttr = proc.Attributes()
 	jobtest.Check(t, cmd.Start())
@@ -58,23 +58,46 @@ func startDaemon(t *testing.T, network, addr string, cmd *exec.Cmd) {
 	})
 }
 
-// startSSHD runs OpenSSH's server for the current user, with all its files in dir. The server accepts the key dir/id
-// and allows no forwarding. It has two host keys, and startSSHD returns the one that a client would not ask for first.
+func sshdPath(t testing.TB) string {
+	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
+	return need(t, "sshd")
+}
+
+// startSSHD runs OpenSSH's server for the current user, with all its files in dir. The server accepts the key dir/id.
+// startSSHD returns a host key, as writeSSHDFiles does.
 func startSSHD(t *testing.T, dir, addr string) ssh.PublicKey {
 	t.Helper()
-	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
-	sshd := need(t, "sshd")
+	config := filepath.Join(dir, "sshd_config")
+	cmd := exec.Command(sshdPath(t), "-D", "-E", filepath.Join(dir, "sshd.log"), "-f", config)
 	if os.Getuid() == 0 {
 		// An sshd that runs as root needs this empty directory, which its service would normally make.
 		jobtest.Check(t, os.MkdirAll("/run/sshd", 0o755))
 	}
+	hostKey := writeSSHDFiles(t, dir, dir, addr)
+	newKey(t, filepath.Join(dir, "id"))
+	authorize(t, dir, filepath.Join(dir, "id"))
+	cmd.Stderr = t.Output()
+	startDaemon(t, "tcp", addr, cmd)
+	return hostKey
+}
+
+// authorize has the sshd whose files are in dir accept the private key in keyFile, and no other key.
+func authorize(t testing.TB, dir, keyFile string) {
+	text, err := os.ReadFile(keyFile)
+	jobtest.Check(t, err)
+	key, err := ssh.ParsePrivateKey(text)
+	jobtest.Check(t, err)
+	writeFile(t, filepath.Join(dir, "authorized"), "%s", ssh.MarshalAuthorizedKey(key.PublicKey()))
+}
+
+// writeSSHDFiles writes sshd_config and two host keys to dir, for a server that sees that folder as home and allows no
+// forwarding. It returns the host key that a client would not ask for first.
+func writeSSHDFiles(t testing.TB, dir, home, addr string) ssh.PublicKey {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	jobtest.Check(t, err)
 	newKey(t, filepath.Join(dir, "host-ed25519"))
 	hostKey := writeKey(t, filepath.Join(dir, "host-ecdsa"), private)
-	writeFile(t, filepath.Join(dir, "authorized"), "%s",
-		ssh.MarshalAuthorizedKey(newKey(t, filepath.Join(dir, "id")).PublicKey()))
-	config := writeFile(t, filepath.Join(dir, "sshd_config"), `ListenAddress %s
+	writeFile(t, filepath.Join(dir, "sshd_config"), `ListenAddress %s
 HostKey %[2]s/host-ed25519
 HostKey %[2]s/host-ecdsa
 AuthorizedKeysFile %[2]s/authorized
@@ -85,10 +108,7 @@ PermitUserRC no
 PidFile none
 StrictModes no
 LogLevel ERROR
-`, addr, dir)
-	cmd := exec.Command(sshd, "-D", "-E", filepath.Join(dir, "sshd.log"), "-f", config)
-	cmd.Stderr = t.Output()
-	startDaemon(t, "tcp", addr, cmd)
+`, addr, home)
 	return hostKey.PublicKey()
 }
 
@@ -102,7 +122,7 @@ type passwordServer struct {
 	passwords, commands []string
 }
 
-func startPasswordServer(t *testing.T, password string) *passwordServer {
+func startPasswordServer(t testing.TB, password string) *passwordServer {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	jobtest.Check(t, err)

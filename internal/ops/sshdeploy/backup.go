@@ -1,7 +1,6 @@
 package sshdeploy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,16 +12,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/assay/assay/internal/ops/backup"
-	"github.com/assay/assay/internal/wire/client"
 )
 
 // backupsDir is the folder of the cluster's directory that holds one backup for each upgrade.
 const backupsDir = "backups"
 
-// restartsCoordinator reports whether an upgrade would restart a coordinator that is up on this host.
+// restartsCoordinator reports whether an upgrade would give a new program or new settings to a coordinator that has run
+// on this host. A coordinator that is stopped counts too, since it has data.
 func restartsCoordinator(h *host) bool {
 	p := h.processes[coordinator]
-	return p.State == up && slices.ContainsFunc(h.services, func(s service) bool {
+	return p.stamp != "" && slices.ContainsFunc(h.services, func(s service) bool {
 		return s.role == coordinator && p.stamp != s.stamp(h.programs)
 	})
 }
@@ -30,12 +29,7 @@ func restartsCoordinator(h *host) bool {
 // backUp saves a backup of the cluster in a new folder, since a coordinator's data cannot be downgraded. An earlier
 // backup is never overwritten, because it may be the only one from before an upgrade that ended halfway.
 func (r *rollout) backUp(ctx context.Context) error {
-	text, readErr := os.ReadFile(filepath.Join(r.Cluster, joinFile))
-	join, parseErr := client.ParseJoin(string(text))
-	if err := cmp.Or(readErr, parseErr); err != nil {
-		return err
-	}
-	cluster, err := r.asAdmin(join)
+	cluster, err := r.ownCluster()
 	if err != nil {
 		return err
 	}

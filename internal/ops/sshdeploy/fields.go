@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -142,6 +143,15 @@ func checkDir(text string) error {
 func checkFingerprint(text string) error {
 	if !fingerprint.MatchString(text) {
 		return errors.New("must be a fingerprint as ssh-keygen -l prints it: SHA256: and 43 characters")
+	}
+	return nil
+}
+
+// checkProxy checks the URL of an HTTP proxy. Its error does not quote that URL, which may hold a password.
+func checkProxy(text string) error {
+	proxy, err := url.Parse(text)
+	if err != nil || proxy.Scheme != "http" || proxy.Hostname() == "" {
+		return errors.New("must be http://HOST:PORT or http://USER:PASSWORD@HOST:PORT")
 	}
 	return nil
 }

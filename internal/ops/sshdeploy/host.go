@@ -1,10 +1,8 @@
 package sshdeploy
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -57,25 +55,11 @@ type host struct {
 	services  []service // The services are in the order of allRoles.
 	ssh       *ssh.Client
 	platform  string
+	hasGzip   bool
 	programs  []file
 	digests   map[string]string  // digests holds the SHA-256 of files that are on the host, by path.
 	processes map[string]Process // The key is the role.
 	err       error              // err is the host's first failure, after which the host is left alone.
-}
-
-// A file is content that must be on a host, at a path relative to the host's directory.
-type file struct {
-	path, digest string
-	data         []byte
-}
-
-func newFile(path string, data []byte) file {
-	return file{path: path, digest: digestOf(data), data: data}
-}
-
-// digestOf returns the SHA-256 of data in hexadecimal, as sha256sum prints it.
-func digestOf(data []byte) string {
-	return fmt.Sprintf("%x", sha256.Sum256(data))
 }
 
 // runScript runs a verb of host.sh on the host, and records the script's answers in h. wait is how long the verb may
@@ -90,6 +74,8 @@ func (h *host) runScript(ctx context.Context, wait time.Duration, verb ...string
 		switch cells[0] + " " + cells[1] {
 		case "assay platform":
 			h.platform = platformOf(cells[2], cells[3])
+		case "assay gzip":
+			h.hasGzip = true
 		case "assay dir":
 			h.dir = cells[2]
 		case "assay digest":
@@ -129,32 +115,8 @@ func (h *host) survey(ctx context.Context, prepare bool) (err error) {
 	return nil
 }
 
-// put copies to the host each file that is missing or different there, and returns the paths that it copied. A file is
-// uploaded under a temporary name and then renamed, so the host never has half of a file.
-func (h *host) put(ctx context.Context, files []file) (copied []string, err error) {
-	digests, place := []string{"digests"}, []string{"place"}
-	for _, f := range files {
-		delete(h.digests, f.path)
-		digests = append(digests, f.path)
-	}
-	if err := h.runScript(ctx, 0, digests...); err != nil {
-		return nil, err
-	}
-	for _, f := range files {
-		if h.digests[f.path] == f.digest {
-			continue
-		}
-		command := []string{"sh", "-c", `umask 077 && cat >"$0"`, path.Join(h.dir, f.path) + ".new"}
-		if _, err := execute(ctx, h.ssh, uploadTimeout, bytes.NewReader(f.data), command...); err != nil {
-			return nil, fmt.Errorf("copying %s: %w", f.path, err)
-		}
-		copied, place = append(copied, f.path), append(place, f.path, f.digest)
-	}
-	if len(copied) == 0 {
-		return nil, nil
-	}
-	return copied, h.runScript(ctx, 0, place...)
-}
+// logOf returns the path of a role's log on the host.
+func (h *host) logOf(role string) string { return path.Join(h.dir, role, "log") }
 
 func seconds(d time.Duration) string { return strconv.Itoa(int(d.Seconds())) }
 
@@ -163,7 +125,7 @@ func (h *host) await(ctx context.Context, role string, limit time.Duration) erro
 	if err := h.runScript(ctx, limit, "await", role, seconds(limit)); err != nil {
 		return err
 	}
-	switch p, log := h.processes[role], path.Join(h.dir, role, "log"); p.State {
+	switch p, log := h.processes[role], h.logOf(role); p.State {
 	case up:
 		return nil
 	case stopped:

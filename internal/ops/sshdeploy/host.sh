@@ -57,6 +57,7 @@ look() {
 survey() {
 	answer platform "$(uname -s)" "$(uname -m)"
 	answer dir "$dir"
+	if command -v gzip >/dev/null; then answer gzip; fi
 	for role in "$@"; do mkdir -p bin "$role"; done
 	for role in coordinator relay verifier worker; do
 		if [ -d "$role" ]; then look "$role"; fi
@@ -89,7 +90,8 @@ start() {
 	ASSAY_METRICS_LISTEN=${3:-$(bin/assay deploy free-port)}
 	ASSAY_JOIN=$(cat "$1/join" 2>/dev/null) || true
 	export ASSAY_METRICS_LISTEN ASSAY_JOIN
-	rm -f "$1/join" "$1/admitted"
+	if [ -f "$1/proxy" ]; then HTTPS_PROXY=$(cat "$1/proxy") && export HTTPS_PROXY; fi
+	rm -f "$1/join" "$1/proxy" "$1/admitted"
 	echo "$ASSAY_METRICS_LISTEN" >"$1/health"
 	echo "$2" >"$1/stamp"
 	bin/assay version | sed -n 's/^assay  *//p' >"$1/version"

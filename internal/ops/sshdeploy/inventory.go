@@ -33,6 +33,7 @@ type entry struct {
 	name, host, port, user, dir    string
 	keyFile, password, passwordEnv string
 	hostKey                        string
+	proxy                          string // the HTTPS_PROXY of the entry's peers, which may hold a password
 	roles                          []string
 	referee                        bool                // whether the entry's verifier is invited as a referee
 	settings                       map[string]settings // by role
@@ -211,6 +212,7 @@ func (r reader) hostFields(e *entry) map[string]field {
 		"password":     password(&e.password),
 		"password_env": checked(&e.passwordEnv, nil),
 		"host_key":     checked(&e.hostKey, checkFingerprint),
+		"https_proxy":  checked(&e.proxy, checkProxy),
 		"roles":        roleList(&e.roles),
 		"referee":      boolean(&e.referee),
 	}

@@ -66,6 +66,15 @@ func TestOnlyAVerifierCanBeAReferee(t *testing.T) {
 	}
 }
 
+func TestABadProxyIsRefusedWithoutShowingItsPassword(t *testing.T) {
+	for _, proxy := range []string{"ada:s3cret@proxy:3128", "socks5://ada:s3cret@proxy", "http://ada:s3cret@proxy:x"} {
+		_, err := readInventory(jobtest.File(t, fmt.Sprintf("hosts: [{host: a, https_proxy: %q}]", proxy)), twoFlags)
+		if said := fmt.Sprint(err); !strings.Contains(said, "must be http://") || strings.Contains(said, "s3cret") {
+			t.Errorf("%s gave %v", proxy, err)
+		}
+	}
+}
+
 func TestLocalPathsAreRelativeToTheInventory(t *testing.T) {
 	t.Setenv("HOME", t.TempDir())
 	file := jobtest.File(t, "cluster: here\nhosts: [{host: a, key_file: ~/id}]")

@@ -53,7 +53,7 @@ func (c *programCache) get(platform, name string) (file, error) {
 	if err != nil {
 		return file{}, err
 	}
-	c.read[key] = newFile("bin/"+name, data)
+	c.read[key] = newProgramFile("bin/"+name, data)
 	return c.read[key], nil
 }
 

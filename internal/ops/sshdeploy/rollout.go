@@ -96,6 +96,8 @@ func Deploy(ctx context.Context, c Config) ([]Report, error) {
 // takes a backup.
 func Upgrade(ctx context.Context, c Config) ([]Report, error) {
 	return perform(ctx, c, true, func(r *rollout) {
+		// A program takes a minute to cross a slow link, so all hosts receive theirs before the first restart.
+		r.each(func(h *host) error { return r.uploadPrograms(ctx, h) })
 		if slices.ContainsFunc(r.hosts, func(h *host) bool { return h.err != nil }) {
 			r.Note("Nothing was upgraded. To go on without a host, name the others in --only.")
 			return
@@ -296,13 +298,19 @@ func (r *rollout) choosePrograms(h *host) error {
 	return nil
 }
 
+// uploadPrograms sends a host the programs that it lacks, and leaves them beside those that are in use.
+func (r *rollout) uploadPrograms(ctx context.Context, h *host) error {
+	_, err := h.upload(ctx, h.programs, r.Note)
+	return err
+}
+
 // install copies a host's programs and the files of all its services, where the host does not have them already.
 func (r *rollout) install(ctx context.Context, h *host) error {
 	files := slices.Clone(h.programs)
 	for _, s := range h.services {
 		files = append(files, s.files...)
 	}
-	copied, err := h.put(ctx, files)
+	copied, err := h.put(ctx, files, r.Note)
 	if err == nil && len(copied) > 0 {
 		r.Note(h.name + ": copied " + strings.Join(copied, ", "))
 	}
@@ -321,7 +329,12 @@ func (r *rollout) start(ctx context.Context, h *host, s service) (err error) {
 		s.join, err = r.invitation(ctx, s)
 	}
 	if s.role != coordinator && err == nil {
-		_, err = h.put(ctx, []file{newFile(s.role+"/join", []byte(s.join.Reveal()))})
+		// These files may hold secrets, so the host deletes them as it starts the process.
+		secrets := []file{newFile(s.role+"/join", []byte(s.join.Reveal()))}
+		if s.proxy != "" {
+			secrets = append(secrets, newFile(s.role+"/proxy", []byte(s.proxy)))
+		}
+		_, err = h.put(ctx, secrets, r.Note)
 	}
 	if err != nil {
 		return err
@@ -330,8 +343,12 @@ func (r *rollout) start(ctx context.Context, h *host, s service) (err error) {
 	return h.runScript(ctx, 0, "start", s.role, s.stamp(h.programs), s.health)
 }
 
-// await waits until a service's process is up, and notes in the report if the process is out of date.
+// await waits until a service's process is up, and notes in the report if the process is out of date. It first adds a
+// new coordinator to the group.
 func (r *rollout) await(ctx context.Context, h *host, s service) error {
+	if err := r.addToGroup(ctx, h, s); err != nil {
+		return err
+	}
 	err := h.await(ctx, s.role, r.Timeout)
 	if p := h.processes[s.role]; err == nil && p.stamp != s.stamp(h.programs) {
 		p.Note = "has an older program or settings; assay deploy upgrade restarts it"

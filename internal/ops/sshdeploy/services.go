@@ -2,8 +2,6 @@ package sshdeploy
 
 import (
 	"cmp"
-	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,17 +12,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/assay/assay/internal/money/xmr"
 	"github.com/assay/assay/internal/sys/yamlfile"
 	"github.com/assay/assay/internal/wire/client"
 	"github.com/assay/assay/internal/wire/identity/pki"
-	"github.com/assay/assay/internal/wire/identity/secret"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -44,12 +38,16 @@ type service struct {
 	join    client.Join
 	invite  bool // invite is set if the cluster's directory has an admin token, with which to invite the peer.
 	referee bool // referee is set for a verifier that is invited as a referee.
+	// proxy, unless empty, is the URL of the HTTP proxy through which a peer reaches the coordinators.
+	proxy string
+	// joiner, unless nil, names a coordinator that founds no Raft group, and so must be added to the running one.
+	joiner *assayv1.AddCoordinatorRequest
 }
 
 // stamp returns a digest of everything that a running process takes up only by a restart. A coordinator's certificate
 // is left out, because a coordinator reloads its certificate by itself.
 func (s service) stamp(programs []file) string {
-	digests := s.join.Authority.String()
+	digests := s.join.Authority.String() + s.proxy
 	if s.referee {
 		digests += "referee"
 	}
@@ -99,6 +97,9 @@ func (r *rollout) planService(h *host, role string, placed map[string]string) (s
 	delete(flags, "join") // A join string may hold an invitation, which must not stay in a file on the host.
 	text, err := yaml.Marshal(flags)
 	s.cuda, _ = strconv.ParseBool(flags.text("cuda")) // A flag that is not set counts as false.
+	if joining, _ := strconv.ParseBool(flags.text("joining")); joining {
+		s.joiner = &assayv1.AddCoordinatorRequest{Id: flags.text("id"), Addr: siteAddr(flags)}
+	}
 	s.health = flags.text("metrics-listen")
 	s.files = append(s.files, newFile(role+"/settings.yaml", text))
 	return s, err
@@ -126,7 +127,8 @@ func (r *rollout) planCoordinator(h *host, s *service, into settings) error {
 			own[strings.ReplaceAll(key.Value, "_", "-")] = flatten(value)
 		}
 		ids = append(ids, own.text("id"))
-		wantedID, publicHost := h.settings[coordinator].text("id"), siteHost(own)
+		wantedID := h.settings[coordinator].text("id")
+		publicHost, _, _ := net.SplitHostPort(siteAddr(own)) // A folder without an address fits no host's name.
 		onThisHost := strings.EqualFold(publicHost, h.host) || strings.EqualFold(publicHost, h.login.host)
 		if wantedID == own.text("id") || wantedID == "" && onThisHost {
 			matches = append(matches, dir)
@@ -148,19 +150,19 @@ func (r *rollout) planCoordinator(h *host, s *service, into settings) error {
 	return err
 }
 
-// siteHost returns the host name at which the other coordinators reach the coordinator that has these settings.
-func siteHost(own settings) (host string) {
+// siteAddr returns the address at which the other coordinators reach the coordinator that has these settings.
+func siteAddr(own settings) (found string) {
 	if own["peers"] != nil {
 		for id, addr := range yamlfile.Entries(own["peers"]) {
 			if id.Value == own.text("id") {
-				host, _, _ = net.SplitHostPort(addr.Value)
+				found = addr.Value
 			}
 		}
 	}
-	return host
+	return found
 }
 
-// planPeer chooses the payout address and the join string of a worker, a verifier or a relay.
+// planPeer chooses the payout address, the proxy and the join string of a worker, a verifier or a relay.
 func (r *rollout) planPeer(h *host, s *service, into settings) (err error) {
 	if r.Payout != "" && s.role != "relay" {
 		into["payout"] = scalar(r.Payout)
@@ -179,6 +181,7 @@ func (r *rollout) planPeer(h *host, s *service, into settings) (err error) {
 		_, err = os.Stat(filepath.Join(r.Cluster, adminTokenFile))
 		join, s.invite = string(text), err == nil
 	}
+	s.proxy = h.proxy
 	s.referee = h.referee && s.role == "verifier"
 	if s.referee && !s.invite {
 		return errors.New("referee: true needs the cluster's admin.token, and no join string; " +
@@ -186,44 +189,4 @@ func (r *rollout) planPeer(h *host, s *service, into settings) (err error) {
 	}
 	s.join, err = client.ParseJoin(join)
 	return err
-}
-
-// asAdmin returns a client of the cluster at join, which uses the admin token in the cluster's directory.
-func (r *rollout) asAdmin(join client.Join) (*client.Cluster, error) {
-	path := filepath.Join(r.Cluster, adminTokenFile)
-	text, readErr := os.ReadFile(path)
-	token, parseErr := secret.Parse(secret.Token, string(text))
-	if err := cmp.Or(readErr, parseErr); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return client.New(join.Addrs, client.Credentials{TLS: pki.Client(join.Authority, nil), Token: token})
-}
-
-// invitation asks the cluster for an invitation that admits one peer within an hour, and returns the service's join
-// string with that invitation in it.
-func (r *rollout) invitation(ctx context.Context, s service) (client.Join, error) {
-	cluster, err := r.asAdmin(s.join)
-	if err != nil {
-		return s.join, err
-	}
-	defer cluster.Close()
-	request := &assayv1.CreateInvitationRequest{
-		Kind:      assayv1.InvitationKind_INVITATION_KIND_WORKER,
-		Lifetime:  durationpb.New(time.Hour),
-		RequestId: rand.Text(),
-	}
-	if s.referee {
-		request.Kind = assayv1.InvitationKind_INVITATION_KIND_REFEREE
-	} else if s.role == "verifier" {
-		request.Kind = assayv1.InvitationKind_INVITATION_KIND_VERIFIER
-	}
-	reply, err := client.Call(ctx, cluster, assayv1.NewAccountServiceClient,
-		assayv1.AccountServiceClient.CreateInvitation, request)
-	if err != nil {
-		return s.join, fmt.Errorf(
-			"no invitation for its %s: %s; this machine must reach the coordinators, or else give --join",
-			s.role, status.Convert(err).Message())
-	}
-	s.join.Invitation, err = secret.Parse(secret.Invitation, reply.GetSecret())
-	return s.join, err
 }
