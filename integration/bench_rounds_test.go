@@ -3,15 +3,21 @@
 package integration
 
 import (
+	"bytes"
+	"encoding/csv"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/assay/assay/internal/engine/codec"
 	"github.com/assay/assay/internal/engine/random"
+	"github.com/assay/assay/internal/testkit/hubtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/testkit/modeltest"
 )
 
 // secondsOf returns how long a function takes.
@@ -51,6 +57,39 @@ aggregation: {mean: {}}`, data, c.model, c.rounds, batch))
 			})
 		})
 	}
+}
+
+// BenchmarkWholeTuning times all of assay train for one epoch of DistilBERT, on every twentieth row of banking77.
+// Both sides take the same number of steps. PyTorch's time leaves out starting Python and importing its libraries.
+func BenchmarkWholeTuning(b *testing.B) {
+	const model, every = "distilbert/distilbert-base-uncased", 20
+	python, sets, data := jobtest.Python(b, "torch", "transformers"), hubtest.TextSets(b), b.TempDir()
+	hubtest.NeedCheckpoint(b, model)
+	for _, name := range []string{"train.csv", "test.csv"} {
+		whole, err := os.ReadFile(filepath.Join(sets, "banking77", name))
+		jobtest.Check(b, err)
+		rows, err := csv.NewReader(bytes.NewReader(whole)).ReadAll()
+		jobtest.Check(b, err)
+		var kept [][]string
+		for group := range slices.Chunk(rows, every) { // The first group starts with the header.
+			kept = append(kept, group[0])
+		}
+		var text strings.Builder
+		jobtest.Check(b, csv.NewWriter(&text).WriteAll(kept))
+		modeltest.Write(b, data, name, text.String())
+	}
+	file := jobtest.File(b, modeltest.Job(model, "", data, ", text: text, label: category")+
+		"epochs: 1\nslots: 1\nbatch_size: 6")
+	var trained struct{ Rounds int }
+	byTurns(b, "runs/s", func() float64 {
+		return 1 / secondsOf(func() {
+			trained = assay[struct{ Rounds int }](b, "train", file, "--out", b.TempDir(), "--threads", "2")
+		})
+	}, func() float64 {
+		return 1 / decode[float64](b, output(b, rival(b, python, "--threads", "2",
+			"--tune", model, data, fmt.Sprint(trained.Rounds))))
+	})
+	b.ReportMetric(float64(trained.Rounds), "rounds")
 }
 
 // BenchmarkShareOfEncodings reports what share of a round of fashion-one-bit.yaml goes to encoding and decoding.

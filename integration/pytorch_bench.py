@@ -5,6 +5,7 @@ memory format and its fused optimizers. It prints what `assay bench --json` does
 """
 
 import argparse
+import csv
 import gzip
 import json
 import math
@@ -262,6 +263,42 @@ def whole(work: str, batch: int, data: Path, rounds: int) -> float:
     return time.perf_counter() - began
 
 
+def whole_tuning(name: str, data: Path, rounds: int) -> float:
+    """The seconds that it takes to load a classifier, tune it for an epoch, score it and save it.
+
+    Each batch is padded to its own longest sentence, as the Trainer of transformers pads it.
+    """
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    began = time.perf_counter()
+    seen, unseen = (
+        list(csv.DictReader((data / file).read_text().splitlines(keepends=True)))
+        for file in ("train.csv", "test.csv")
+    )
+    classes = sorted({row["category"] for row in seen})
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForSequenceClassification.from_pretrained(name, num_labels=len(classes))
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=0.00005, fused=True)
+
+    def loss(rows: list[dict[str, str]]) -> Tensor:
+        inputs = tokenizer([row["text"] for row in rows], padding=True, return_tensors="pt")
+        labels = torch.tensor([classes.index(row["category"]) for row in rows])
+        return model(inputs.input_ids, inputs.attention_mask, labels=labels).loss
+
+    for batch in torch.randperm(len(seen)).tensor_split(rounds):
+        optimizer.zero_grad()
+        loss([seen[i] for i in batch]).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    model.eval()
+    with torch.inference_mode(), tempfile.TemporaryDirectory() as folder:
+        size = len(seen) // rounds
+        for first in range(0, len(unseen), size):
+            loss(unseen[first : first + size])
+        model.save_pretrained(folder)
+    return time.perf_counter() - began
+
+
 # By work: the unit, the size on a CPU, and that on a GPU.
 WORKS = {
     "sgemm": ("GFLOP/s", 1024, 4096),
@@ -291,6 +328,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, help="default each work's own")
     parser.add_argument("--ddp", nargs=4, metavar=("RANK", "PROCESSES", "FILE", "ROUNDS"))
     parser.add_argument("--whole", nargs=2, metavar=("FASHION_MNIST", "ROUNDS"))
+    parser.add_argument("--tune", nargs=3, metavar=("MODEL", "BANKING77", "ROUNDS"))
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     if args.cuda:
@@ -306,6 +344,9 @@ def main() -> None:
         return
     if args.whole:
         print(whole(args.work[0], args.size, Path(args.whole[0]), int(args.whole[1])))
+        return
+    if args.tune:
+        print(whole_tuning(args.tune[0], Path(args.tune[1]), int(args.tune[2])))
         return
     results = []
     for work in args.work or [work for work in WORKS if args.cuda or WORKS[work][0] != "tokens/s"]:

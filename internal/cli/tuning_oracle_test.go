@@ -7,7 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/assay/assay/internal/data/modelfolder"
 	"github.com/assay/assay/internal/testkit/hubtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
 	"github.com/assay/assay/internal/testkit/modeltest"
@@ -86,15 +85,9 @@ func TestTheDefaultRecipeTrainsAsPEFTDoesAndPEFTsAdapterLoads(t *testing.T) {
 }
 
 // needCheckpoint skips the test unless the Hub's cache has a model's weights, and keeps the test from downloading.
-func needCheckpoint(t *testing.T, name string) {
-	if _, err := hubtest.Cached(t, name).Path(t.Context(), modelfolder.WeightsFile); err != nil {
-		t.Skipf("%v; internal/testkit/hubtest/download.py --weights downloads it", err)
-	}
-}
-
 func TestTheExampleAnswersNewWordingsAndKeepsWhatItKnew(t *testing.T) {
 	jobtest.OnlyLong(t)
-	needCheckpoint(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
+	hubtest.NeedCheckpoint(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
 	dir := t.TempDir()
 	succeed(t, "train", "../../examples/fine-tune.yaml", "--out", dir)
 	for question, want := range map[string]string{
@@ -113,7 +106,7 @@ func TestMiniLMClassifiesBanking77AsWellAsWithTransformers(t *testing.T) {
 	const model = "sentence-transformers/all-MiniLM-L6-v2"
 	data := filepath.Join(hubtest.TextSets(t), "banking77")
 	modeltest.Python(t)
-	needCheckpoint(t, model)
+	hubtest.NeedCheckpoint(t, model)
 	const recipe = "optimizer: {adam: {lr: 0.0004}}\nepochs: 1"
 	text := modeltest.Job(model, "", data, ", text: text, label: category") + recipe
 	var own, reference float64

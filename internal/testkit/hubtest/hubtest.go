@@ -19,7 +19,7 @@ var models string
 func Models() []string { return strings.Fields(models) }
 
 // Cached opens one of Models from the Hub's cache. It calls jobtest.Lacking if the model has not been downloaded.
-func Cached(t *testing.T, name string) *hub.Model {
+func Cached(t testing.TB, name string) *hub.Model {
 	t.Helper()
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	m, err := hub.Open(t.Context(), name, hub.Config{})
@@ -36,9 +36,17 @@ func Cached(t *testing.T, name string) *hub.Model {
 	return m
 }
 
+// NeedCheckpoint skips the test unless the Hub's cache has a model's weights.
+func NeedCheckpoint(t testing.TB, name string) {
+	t.Helper()
+	if _, err := Cached(t, name).Path(t.Context(), "model.safetensors"); err != nil {
+		t.Skipf("%v; internal/testkit/hubtest/download.py --weights downloads it", err)
+	}
+}
+
 // TextSets returns the folder that $TEXT_SETS names, which has a folder for each public dataset of text. It skips the
 // test if that variable is not set.
-func TextSets(t *testing.T) string {
+func TextSets(t testing.TB) string {
 	t.Helper()
 	dir := os.Getenv("TEXT_SETS")
 	if dir == "" {
@@ -48,7 +56,7 @@ func TextSets(t *testing.T) string {
 }
 
 // Python returns a Python interpreter that has the libraries transformers, tokenizers and Jinja.
-func Python(t *testing.T) string {
+func Python(t testing.TB) string {
 	t.Helper()
 	return jobtest.Python(t, "transformers", "tokenizers", "jinja2")
 }
