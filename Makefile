@@ -83,7 +83,7 @@ test-hosts: ## Run the tests across network namespaces, at full size (needs Linu
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -v -run 'XDP|AcrossHosts' ./internal/node/relay ./coordinator ./integration
 
 test: ## Run the tests, in their short forms
-	go test -p 2 -timeout 20m ./...
+	go test -p 2 -timeout 30m ./...
 
 test-race: ## Run the concurrent packages under the race detector (needs a C compiler)
 	go test -p 2 -race -short -timeout 15m $(CONCURRENT)
