@@ -9,12 +9,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/coordinator/internal/memory"
-	"github.com/assay/assay/internal/data/modelfolder"
-	"github.com/assay/assay/internal/engine/blob"
-	"github.com/assay/assay/internal/engine/dataset"
-	"github.com/assay/assay/internal/job/jobspec"
 	"github.com/assay/assay/internal/wire/jobinfo"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
@@ -38,49 +36,19 @@ func (s *server) writeAdapter(ctx context.Context, job *assayv1.Job, to *attachm
 	if err = cmp.Or(err, os.Mkdir(folder, 0o700)); err != nil {
 		return err
 	}
-	err = s.withMemory(ctx, func(meter *memory.Meter) error { return s.saveAdapter(ctx, meter, job, weights, folder) })
+	order := &inference.SaveAdapter{Load: inference.Load{Weights: weights}, Dir: folder}
+	if order.Job, err = proto.Marshal(job); err != nil {
+		return err
+	}
+	err = s.withMemory(ctx, func(meter *memory.Meter) error {
+		return errand{
+			order: inference.Order{SaveAdapter: order, Time: loadingTimeout}, tempDir: dir, meter: meter,
+			fetch: s.meteredFetch(ctx, meter, jobinfo.ModelFiles(job.GetSpec())...),
+		}.run(ctx, new(any))
+	})
 	if err != nil {
 		return err
 	}
 	archive := zip.NewWriter(to)
 	return cmp.Or(archive.AddFS(os.DirFS(folder)), archive.Close())
-}
-
-// saveAdapter writes an adapter's folder, from the job's trained tensors in the safetensors file at path.
-func (s *server) saveAdapter(ctx context.Context, meter *memory.Meter, job *assayv1.Job, path, folder string) error {
-	const weightCopies = 3 // the file, the vector, and the bytes of the tensors that are saved
-	spec, base := job.GetSpec(), job.GetSpec().GetModel().GetPretrained()
-	fetch := s.meteredFetch(ctx, meter, jobinfo.ModelFiles(spec)...)
-	hash, err := blob.ParseHash(spec.GetDataset().GetHash())
-	if err != nil {
-		return err
-	}
-	data, err := dataset.Load(hash, fetch)
-	if err != nil {
-		return err
-	}
-	plan, err := jobspec.Reopen(spec, data, fetch)
-	if err != nil {
-		return err
-	}
-	files, err := s.baseFiles(ctx, meter, base.GetHash())
-	if err = cmp.Or(err, meter.Keep(4*weightCopies*int64(plan.Model.Size()))); err != nil {
-		return err
-	}
-	file, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	weights, fits := plan.Model.FromSafetensors(file)
-	if !fits {
-		return status.Errorf(codes.DataLoss, "the stored weights of job %s do not fit its model", job.GetId())
-	}
-	tuned := modelfolder.Tuned{
-		Model: plan.Model.Pretrained, Weights: weights, Classes: data.Classes,
-		BaseName: base.GetName(), BaseCommit: base.GetCommit(),
-	}
-	if tuned.Files, err = modelfolder.AsTrained(files, data.Tokenized.Prompts); err != nil {
-		return err
-	}
-	return tuned.Save(folder, fetch)
 }

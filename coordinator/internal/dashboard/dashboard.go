@@ -3,7 +3,7 @@
 // The dashboard is a client of the gRPC services, and calls them only with its visitor's token. It therefore has the
 // same permissions and limits as any client, and follows the leader in the same way. It must never read the state or a
 // blob by any other route. It also does some work that the command line does on a user's machine, such as reading an
-// upload or running a model, but within limits of size and time. Models run in the children of package inference.
+// upload or running a model, but within limits of size and time, and in the children of package inference.
 package dashboard
 
 import (

@@ -110,15 +110,13 @@ func (s *server) runModel(ctx context.Context, r modelRequest) (json.RawMessage,
 		err = do(nil)
 	}
 	if err != nil && ctx.Err() == nil && running.Err() != nil {
-		err = status.Errorf(codes.FailedPrecondition,
-			"this takes over %v here; the command line does the same on your own machine", r.order.Time)
+		err = tookTooLong(r.order.Time)
 	}
 	return answer, err
 }
 
 // loadModel starts a child, and has it load a job's last sealed model, or the job's pretrained model untuned.
 func (s *server) loadModel(ctx context.Context, job *assayv1.Job, untuned bool) (_ *loadedModel, err error) {
-	const processBytes = 12 << 20
 	ctx, cancel := context.WithTimeout(ctx, loadingTimeout)
 	defer cancel()
 	model, load := new(loadedModel), new(inference.Load)

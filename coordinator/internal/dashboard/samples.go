@@ -4,6 +4,9 @@ import (
 	"context"
 	"net/http"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/internal/engine/blob"
@@ -22,7 +25,7 @@ type previewJSON struct {
 	// Categories lists the categories of each of Columns. A column of numbers has none.
 	Categories [][]string `json:"categories"`
 	// A dataset of tokens has Examples in place of Samples, and Tokens counts what its training rows hold.
-	Examples []example           `json:"examples"`
+	Examples []inference.Example `json:"examples"`
 	Tokens   dataset.TokenCounts `json:"tokens"`
 }
 
@@ -34,16 +37,17 @@ func (s *server) preview(ctx context.Context, _ http.ResponseWriter, r *http.Req
 		return nil, badfield.Errorf("hash", "%v", err)
 	}
 	err = s.withMemory(ctx, func(meter *memory.Meter) (err error) {
-		p, err = s.describeDataset(s.meteredFetch(ctx, meter), meter, hash, r.URL.Query().Has("layout_only"))
+		p, err = s.describeDataset(ctx, meter, hash, r.URL.Query().Has("layout_only"))
 		return err
 	})
 	return p, err
 }
 
 // describeDataset returns the previewJSON of the dataset whose manifest has this hash.
-func (s *server) describeDataset(fetch dataset.Fetch, meter *memory.Meter, hash blob.Hash, layoutOnly bool,
+func (s *server) describeDataset(ctx context.Context, meter *memory.Meter, hash blob.Hash, layoutOnly bool,
 ) (any, error) {
 	const rows, maxClasses = 16, 100
+	fetch := s.meteredFetch(ctx, meter)
 	manifest, err := fetch(hash)
 	if err != nil {
 		return nil, err
@@ -55,7 +59,7 @@ func (s *server) describeDataset(fetch dataset.Fetch, meter *memory.Meter, hash 
 	p := previewJSON{
 		Kind: "arrays", Shape: m.Shape, Targets: m.Targets, Columns: []string{}, Samples: []inference.Sample{},
 		Classes:    append([]string{}, m.Classes[:min(len(m.Classes), maxClasses)]...),
-		Categories: [][]string{}, Examples: []example{}, Tokens: m.Train.TokenCounts,
+		Categories: [][]string{}, Examples: []inference.Example{}, Tokens: m.Train.TokenCounts,
 	}
 	switch {
 	case m.Storage == dataset.Tokens:
@@ -74,7 +78,11 @@ func (s *server) describeDataset(fetch dataset.Fetch, meter *memory.Meter, hash 
 	if layoutOnly {
 		return p, nil
 	} else if m.Storage == dataset.Tokens {
-		p.Examples, err = s.firstExamples(fetch, meter, m)
+		order := inference.Order{Spell: &inference.Spell{Dataset: hash}, Time: textTime}
+		err = errand{order: order, tempDir: s.TempDir, meter: meter, fetch: fetch}.run(ctx, &p.Examples)
+		if status.Code(err) == codes.NotFound { // The visitor no longer has the tokenizer that made the rows.
+			return p, nil
+		}
 		return p, err
 	}
 	err = inference.EachRow(s.engine, fetch, m, dataset.Train, func(inputs, targets []float32) bool {

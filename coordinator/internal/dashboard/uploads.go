@@ -15,12 +15,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/assay/assay/coordinator/internal/inference"
 	"github.com/assay/assay/coordinator/internal/memory"
 	"github.com/assay/assay/internal/data/blobstore"
-	"github.com/assay/assay/internal/data/ingest"
-	"github.com/assay/assay/internal/data/tokenrows"
+	"github.com/assay/assay/internal/data/modelindex"
+	"github.com/assay/assay/internal/engine/blob"
 	"github.com/assay/assay/internal/engine/dataset"
 	"github.com/assay/assay/internal/node/web"
 	"github.com/assay/assay/internal/wire/badfield"
@@ -28,11 +29,10 @@ import (
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
-// These constants limit an upload's size, the size that it unpacks to, and the time to transfer and to parse it. The
-// command line has no such limits.
+// These constants limit an upload's size, and the time to transfer and to parse it.
 const (
-	maxUploadBytes, maxUnpackedBytes = 512 << 20, 2 << 30
-	transferTimeout, readingTimeout  = 30 * time.Minute, 5 * time.Minute
+	maxUploadBytes                  = 512 << 20
+	transferTimeout, readingTimeout = 30 * time.Minute, 5 * time.Minute
 )
 
 // An upload is the body of a request, saved as a file in a temporary folder of its own. Call remove after use.
@@ -73,11 +73,8 @@ func receive(w http.ResponseWriter, r *http.Request, maxBytes int64) (u upload, 
 // remove deletes the upload's folder. Whatever it cannot delete is left for the system's cleaning of temporary files.
 func (u upload) remove() { _ = os.RemoveAll(u.dir) }
 
-// refuse turns an error from parsing the upload into an error for the visitor, without the coordinator's own paths.
-func (u upload) refuse(err error) error { return inference.RefuseFile(u.path, err) }
-
 // withUpload receives a request's body and calls read with the upload. Only one upload is parsed at a time, and the
-// context that read gets ends after readingTimeout.
+// context that read gets ends soon after readingTimeout.
 func (s *server) withUpload(
 	ctx context.Context, w http.ResponseWriter, r *http.Request, read func(context.Context, upload) (any, error),
 ) (any, error) {
@@ -90,7 +87,7 @@ func (s *server) withUpload(
 		return nil, err
 	}
 	defer s.reading.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, readingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, readingTimeout+graceTime)
 	defer cancel()
 	return read(ctx, u)
 }
@@ -118,48 +115,52 @@ func readingOptions(r *http.Request) (*assayv1.DatasetSpec, error) {
 	return spec, nil
 }
 
-// readDataset parses an upload into shards, sends the shards to the cluster, and adds the dataset under a name.
+// baseFiles returns the configuration, the tokenizer and the chat template of a pretrained model that the visitor may
+// use. It returns none if hashText is empty.
+func baseFiles(fetch dataset.Fetch, hashText string) (map[string][]byte, error) {
+	if hashText == "" {
+		return map[string][]byte{}, nil
+	}
+	hash, err := blob.ParseHash(hashText)
+	if err != nil {
+		return nil, badfield.Errorf("base", "%v", err)
+	}
+	text, err := fetch(hash)
+	if status.Code(err) == codes.NotFound {
+		return nil, badfield.Errorf("base", "is not a model of yours, nor one that the cluster offers")
+	} else if err != nil {
+		return nil, err
+	}
+	index, err := modelindex.Decode(text)
+	if err != nil || len(index.Files) == 0 {
+		return nil, badfield.Errorf("base", "is not a pretrained model")
+	}
+	return index.ReadFiles(fetch)
+}
+
+// readDataset has a child parse an upload into shards, sends the shards to the cluster, and adds the dataset under a
+// name.
 func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.DatasetSpec, r *http.Request) (any, error) {
-	name, base := r.PathValue("name"), r.URL.Query().Get("base")
-	shards, err := blobstore.OpenCache(filepath.Join(u.dir, "shards"))
+	name, order := r.PathValue("name"), &inference.Read{Path: u.path, BlobDir: filepath.Join(u.dir, "shards")}
+	shards, err := blobstore.OpenCache(order.BlobDir)
+	if err == nil {
+		order.Options, err = proto.Marshal(spec)
+	}
 	if err != nil {
 		return nil, err
 	}
-	info, err := os.Stat(u.path)
-	if err != nil {
-		return nil, err
-	}
-	var (
-		notes   []string
-		m       *dataset.Manifest
-		summary ingest.Summary
-	)
-	spec.Origin = &assayv1.DatasetSpec_Source{Source: u.path}
+	var read inference.ReadAnswer
 	err = s.withMemory(ctx, func(meter *memory.Meter) (err error) {
-		// Rows are streamed, so reading takes little more for a large file than for a modest one.
-		const mostBytes = 256 << 20
-		if err := meter.Keep(min(8*info.Size(), mostBytes)); err != nil {
+		if order.BaseFiles, err = baseFiles(s.meteredFetch(ctx, meter), r.URL.Query().Get("base")); err != nil {
 			return err
 		}
-		notes = []string{}
-		c := ingest.Config{
-			Spec: spec, Put: shards.Put, MaxBytes: maxUnpackedBytes, Summary: &summary,
-			Note: func(text string) { notes = append(notes, text) },
-		}
-		if base == "" {
-			m, err = ingest.Read(ctx, c)
-		} else {
-			var files map[string][]byte
-			if files, err = s.baseFiles(ctx, meter, base); err != nil {
-				return err
-			}
-			m, err = tokenrows.Read(ctx, c, files)
-		}
-		if err != nil {
-			return u.refuse(err)
-		}
-		return nil
+		e := errand{order: inference.Order{Read: order, Time: readingTimeout}, tempDir: u.dir, meter: meter}
+		return e.run(ctx, &read)
 	})
+	if err != nil {
+		return nil, err
+	}
+	m, err := dataset.Load(read.Hash, shards.Get)
 	if err != nil {
 		return nil, err
 	}
@@ -168,7 +169,7 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 		if err := client.PutBlobs(ctx, s.Conn, m.Blobs(), shards.Get); err != nil {
 			return err
 		}
-		request := &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String(), Reading: summary.Reading}
+		request := &assayv1.AddDatasetRequest{Name: name, ContentHash: m.Hash().String(), Reading: read.Reading}
 		datasets := assayv1.NewDatasetServiceClient(s.Conn)
 		reply, err = datasets.AddDataset(ctx, request)
 		// The name is given up only now, when the new dataset has passed every check.
@@ -182,7 +183,7 @@ func (s *server) readDataset(ctx context.Context, u upload, spec *assayv1.Datase
 	return struct {
 		Dataset json.RawMessage `json:"dataset"`
 		Notes   []string        `json:"notes"`
-	}{web.JSON(reply.GetDataset()), notes}, err
+	}{web.JSON(reply.GetDataset()), read.Notes}, err
 }
 
 // addModel handles PUT /api/models/NAME, whose body is an ONNX file.

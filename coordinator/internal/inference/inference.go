@@ -1,7 +1,8 @@
 // Package inference runs a job's model in a child process of a coordinator, for the dashboard's predictions, tests and
-// chats. So a visitor's file, tokenizer or chat template can crash or stall no more than that visitor's request.
+// chats. A child also reads uploads, and does all else that needs a tokenizer or a chat template. So a visitor's file,
+// tokenizer or template can crash or stall no more than that visitor's request.
 //
-// A child holds one model. It has no connection to the cluster, and gets every blob from its parent.
+// A child holds at most one model. It has no connection to the cluster, and gets every blob from its parent.
 package inference
 
 import (
@@ -32,20 +33,29 @@ const (
 	MaxTokens = 2048
 	// maxStoredRowsBytes limits the size that a visitor's file unpacks to.
 	maxStoredRowsBytes = 64 << 20
+	// A parsed tokenizer takes up to tokenizerCopies times the memory of its file.
+	tokenizerCopies = 12
 )
 
 // An Order is one piece of work for a child. Exactly one of its pointers is set.
 type Order struct {
+	// These orders need no model.
+	Read        *Read
+	Spell       *Spell
+	SaveAdapter *SaveAdapter
+
+	// A Load comes before any of the orders that follow it here.
 	Load    *Load
 	Export  *Export
 	Score   *Score
 	Predict *Predict
 	Chat    *Chat
+
 	// Time is how long the work may take. Work that has partial results gives those, and other work fails.
 	Time time.Duration
 }
 
-// A Load makes a child hold a job's model. It comes before any other order.
+// A Load makes a child hold a job's model.
 type Load struct {
 	// Job is the serialized status of the job at the time that the model was sealed.
 	Job []byte

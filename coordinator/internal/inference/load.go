@@ -48,10 +48,10 @@ type loaded struct {
 	rows func() (*predict.Predictor, error)
 }
 
-// load loads the model that an order names.
-func (s *server) load(o *Load) (_ *loaded, err error) {
+// reopen returns the plan and the dataset of a job, from the job's serialized status, without any weights.
+func (s *server) reopen(job []byte) (*loaded, error) {
 	l := &loaded{job: new(assayv1.Job)}
-	if err := proto.Unmarshal(o.Job, l.job); err != nil {
+	if err := proto.Unmarshal(job, l.job); err != nil {
 		return nil, err
 	}
 	hash, err := blob.ParseHash(l.job.GetSpec().GetDataset().GetHash())
@@ -61,6 +61,12 @@ func (s *server) load(o *Load) (_ *loaded, err error) {
 	if err == nil {
 		l.plan, err = jobspec.Reopen(l.job.GetSpec(), l.data, s.fetch)
 	}
+	return l, err
+}
+
+// load loads the model that an order names.
+func (s *server) load(o *Load) (*loaded, error) {
+	l, err := s.reopen(o.Job)
 	if err != nil {
 		return nil, err
 	}
@@ -136,17 +142,22 @@ func (s *server) loadGraph(l *loaded, path string) error {
 	return nil
 }
 
-// loadPretrained loads a pretrained model with the trained weights at path, or untuned if path is empty.
-func (s *server) loadPretrained(l *loaded, path string) error {
-	// The weights pass through the file, the vector and the program. The cache of keys and values is in the program
-	// twice, beside a copy that grows. A parsed tokenizer is some times larger than its file.
-	const weightCopies, cacheCopies, tokenizerCopies = 3, 4, 12
+// baseFiles returns the configuration, the tokenizer and the chat template of a job's pretrained model.
+func (s *server) baseFiles(l *loaded) (map[string][]byte, error) {
 	hash, _ := jobinfo.PretrainedIndex(l.job.GetSpec())
 	index, err := modelindex.Load(hash, s.fetch)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	files, err := index.ReadFiles(s.fetch)
+	return index.ReadFiles(s.fetch)
+}
+
+// loadPretrained loads a pretrained model with the trained weights at path, or untuned if path is empty.
+func (s *server) loadPretrained(l *loaded, path string) error {
+	// The weights pass through the file, the vector and the program. The cache of keys and values is in the program
+	// twice, beside a copy that grows.
+	const weightCopies, cacheCopies = 3, 4
+	files, err := s.baseFiles(l)
 	if err != nil {
 		return err
 	}

@@ -66,12 +66,12 @@ func (s *server) predict(ctx context.Context, o *Predict) (any, error) {
 	return reply, err
 }
 
-// refuseRows is like RefuseFile, but lets pass an error that only says that no more rows are to be read.
+// refuseRows is like refuseFile, but lets pass an error that only says that no more rows are to be read.
 func refuseRows(path string, err error, reply *predictionsJSON) error {
 	if errors.Is(err, errEnough) || errors.Is(err, context.DeadlineExceeded) && len(reply.Predictions) > 0 {
 		return nil
 	}
-	return RefuseFile(path, err)
+	return refuseFile(path, err)
 }
 
 // predictRows fills in reply with the predictions for an image, a table or an array.

@@ -82,7 +82,7 @@ func (s *server) scoreFile(ctx context.Context, o *Score, reply *evalJSON) error
 	if err == nil {
 		reply.Result, err = s.scoreRows(ctx, rows, shards.Get)
 	}
-	return RefuseFile(o.Path, err)
+	return refuseFile(o.Path, err)
 }
 
 // scoreRows scores the model on the test rows of a dataset.
@@ -108,9 +108,9 @@ func (s *server) scoreRows(ctx context.Context, rows *dataset.Manifest, fetch da
 	return scoring.Score(ctx, c)
 }
 
-// RefuseFile turns an error from parsing the upload at path into an error for the visitor, without the coordinator's
+// refuseFile turns an error from parsing the upload at path into an error for the visitor, without the coordinator's
 // own paths. It returns nil if err is nil.
-func RefuseFile(path string, err error) error {
+func refuseFile(path string, err error) error {
 	if err == nil {
 		return nil
 	}

@@ -76,6 +76,12 @@ func (s *server) answer(o Order) report {
 	)
 	before := s.granted.Load()
 	switch {
+	case o.Read != nil:
+		answer, err = s.read(ctx, o.Read)
+	case o.Spell != nil:
+		answer, err = s.firstExamples(o.Spell)
+	case o.SaveAdapter != nil:
+		err = s.saveAdapter(o.SaveAdapter)
 	case o.Load != nil:
 		s.loaded, err = s.load(o.Load)
 	case o.Export != nil:
