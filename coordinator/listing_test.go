@@ -55,3 +55,25 @@ func TestJobsAreFilteredAndRankedAcrossPages(t *testing.T) {
 	v.ask(listJobs, `{"where": ["test_loss"]}`, 400, `"field":"where"`)
 	v.ask(listJobs, `{"sort": "spent", "page_token": "3"}`, 400, `"field":"page_token"`)
 }
+
+func TestAListOfUnfinishedJobsHasOnlyTheCallersOwn(t *testing.T) {
+	c := newSecuredCluster(t, 1)
+	alice, bob, job := c.account("alice"), c.account("bob"), small(t, "")
+	var ids []string
+	for _, o := range []owner{alice, bob, alice, alice} {
+		s, err := c.submitBy(o.Cluster, job)
+		jobtest.Check(t, err)
+		ids = append(ids, s.id)
+	}
+	ask(t, alice.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.CancelJob,
+		&assayv1.CancelJobRequest{Id: ids[2]})
+	jobtest.Eventually(t, "alice's two waiting jobs, the newer first", func() bool {
+		var listed []string
+		request := &assayv1.ListJobsRequest{PageSize: 1, States: []assayv1.JobState{assayv1.JobState_JOB_STATE_WAITING}}
+		for listed == nil || request.GetPageToken() != "" {
+			page := ask(t, alice.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.ListJobs, request)
+			listed, request.PageToken = append(listed, page.GetJobs()[0].GetId()), page.GetNextPageToken()
+		}
+		return slices.Equal(listed, []string{ids[3], ids[0]})
+	})
+}

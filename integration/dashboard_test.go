@@ -85,9 +85,15 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	const points = `(document.querySelector("polyline")?.points.length ?? 0)`
 	b.until(points + " > 0")
 	b.until(points+" > %d", evaluate[int](b, points))
-	peer("verifier", "auditor", "--join",
-		joinString.FindString(string(output(t, exec.Command(program, "invite", "verifier")))))
-	peer("worker", "basement", "--attack", "bit_flip@150")
+	invitation := func(role string) string {
+		return joinString.FindString(string(output(t, exec.Command(program, "invite", role))))
+	}
+	peer("verifier", "auditor", "--join", invitation("verifier"))
+	cheatsJoin := join
+	if jobtest.Long() { // An invited cheat is not on probation, so it mostly causes a rewind, which takes time.
+		cheatsJoin = invitation("worker")
+	}
+	peer("worker", "basement", "--attack", "bit_flip@150", "--join", cheatsJoin)
 	peer("worker", markup, "--dashboard-listen", ownPage)
 	peer("worker", "garage")
 	b.look("job-running")
@@ -108,6 +114,11 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	b.until(`/slot \d: basement was caught cheating, the task that stands is by (?!basement)/.test(
 		[...document.querySelectorAll("rect.convicted")].map(e => e.textContent).join())`)
 	b.look("job")
+	if !rewound {
+		b.amend("GetJobHistory", "r.incidents[0].back_to = 100")
+		b.press("Show in the grid")
+		b.until(`document.querySelector(".chart .mark")`)
+	}
 
 	b.press("model.safetensors")
 	reference := t.TempDir()
@@ -133,6 +144,8 @@ func TestTheDashboardFromSignInToTheModel(t *testing.T) {
 	}
 	b.upload("file", darkOneOnPaper(t))
 	b.sees("Light and dark were swapped")
+	b.until(`!document.querySelector("canvas").getContext("2d").getImageData(0, 0, 280, 280).data
+		.some((level, i) => i %% 4 === 0 && level > 0)`) // The last drawing must not stand beside the file's answer.
 	b.until(`document.getElementById("answer").innerText === "1" &&
 		document.querySelector(".seen").naturalWidth === 28`)
 	b.sees("From the model of round 300")

@@ -51,6 +51,11 @@ func TestTheChatPageStreamsTheResultBesideItsBase(t *testing.T) {
 	v.refusalsExpected.Store(true)
 	v.fill("message", strings.Repeat("x", 60)+"\r")
 	v.sees("Start a new chat to go on")
+	release := v.hold("/chat")
+	v.fill("message", "b\r")
+	v.press("Stop")
+	release()
+	v.sees("Stopped. The model will not remember this turn.")
 	v.press("New chat")
 	v.fill("message", "a\r")
 	if got := v.answers(1); got[0] != taught {

@@ -131,6 +131,12 @@ func TestTheFormSpendsOnlyTheSumThatItShows(t *testing.T) {
 		document.querySelector("[role=status] .notice.bad")?.getBoundingClientRect())`)
 	v.sees("the first round alone may cost")
 	v.look("new-refused")
+	release = v.hold("SubmitJob")
+	v.press("Launch for")
+	v.open("data") // A refusal follows a visitor who has left the form.
+	release()
+	v.until(`document.getElementById("failure").innerText.includes("the first round alone may cost")`)
+	v.open("new")
 
 	v.fill("budget", "0.5")
 	v.offered()
@@ -155,6 +161,18 @@ func TestTheFormSpendsOnlyTheSumThatItShows(t *testing.T) {
 	v.until(`window.fetch = online`)
 	v.offered()
 	v.until(`!/no answer|not answer/.test(document.body.innerText)`)
+
+	// A change of price after a lost reply must not make a second job.
+	v.loseReply("SubmitJob")
+	v.press("Launch for")
+	v.sees("this may have gone through")
+	v.amend("QuoteJob", `r.total = "700000000000"`)
+	v.fill("rounds", "5")
+	v.press("Launch for at most 0.7")
+	v.sees("did go through")
+	if jobs := v.jobs(); len(jobs) != 2 {
+		t.Errorf("the jobs are %+v, want two", jobs)
+	}
 }
 
 func TestUploadsFromTheForm(t *testing.T) {

@@ -141,19 +141,45 @@ func TestAPausedJobIsToppedUpOnce(t *testing.T) {
 	v.press("Top up 0.")
 	v.sees("this may have gone through")
 	v.press("Top up 0.")
-	v.sees("was added")
+	v.sees("have taken effect once")
 	budgetIs("30000003")
 
 	topUp("0.000000000004")
 	v.loseReply("TopUpJob")
 	v.press("Top up 0.")
 	v.sees("this may have gone through")
-	topUp("0.000000000008") // Another amount is another request.
+	v.refusalsExpected.Store(true)
+	topUp("0.000000000008") // Another amount is paid only once the visitor knows what became of the last.
+	v.press("Top up 0.")
+	v.sees("did go through")
+	budgetIs("30000007")
 	v.press("Top up 0.")
 	v.sees("was added")
 	budgetIs("30000015")
 
+	// The job goes on while Test is open, and each result names the round of its own model.
 	v.do(chromedp.Reload())
+	v.offered()
+	release := v.hold("TopUpJob")
 	v.press("Top up 0.")
-	v.sees("succeeded")
+	v.press("Test the model")
+	v.press("Run the test set")
+	v.sees(fmt.Sprintf("Model of round\n%d\n", v.job("status", id).Round))
+	release()
+	jobtest.Eventually(t, "the job's end", func() bool { return v.job("status", id).State == "succeeded" })
+	v.press("Run the test set")
+	v.sees("Model of round\n40\n")
+}
+
+func TestTheOverviewHasAnUnfinishedJobBehindManyNewerOnes(t *testing.T) {
+	jobtest.OnlyLong(t)
+	v := newVisitor(t)
+	id := v.job("submit", jobtest.File(t, smallDigits+"name: the-old-one\nrounds: 40\nbudget: 0.00003")).ID
+	defer v.job("cancel", id)
+	for range 101 {
+		v.job("submit", jobtest.File(t, smallDigits+"rounds: 1"), "--wait")
+	}
+	v.open("")
+	v.seesInRow("the-old-one", "paused")
+	v.sees("1 waiting")
 }

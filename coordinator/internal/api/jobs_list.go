@@ -37,6 +37,8 @@ type jobList struct {
 	figure ranking.Figure // "" lists the newest job first
 	after  listPlace      // the page holds only jobs that stand after this place
 	size   int
+	// onlyActive is set if no job that has ended can meet the filter.
+	onlyActive bool
 }
 
 // rankedToken is the format of a ranked list's page token, which holds a tier, a value and a job's number.
@@ -51,6 +53,8 @@ func newJobList(r *assayv1.ListJobsRequest) (l jobList, err error) {
 		return l, invalid("search", "has more than %d bytes, which is the limit", maxSearchBytes)
 	}
 	l.size = min(cmp.Or(int(r.GetPageSize()), maxPageSize), maxPageSize)
+	hasEnded := func(s assayv1.JobState) bool { return jobinfo.Ended(&assayv1.Job{State: s}) }
+	l.onlyActive = len(r.GetStates()) > 0 && !slices.ContainsFunc(r.GetStates(), hasEnded)
 	l.filter, err = ranking.NewFilter(r)
 	if err != nil {
 		return l, invalid("where", "%v", err)
@@ -93,8 +97,12 @@ func (l jobList) add(places []listPlace, number uint64, job *assayv1.Job) []list
 	return append(places, place)
 }
 
-// visibleJobs yields the jobs that the caller may see and that may stand after l.after, the newest first.
+// visibleJobs yields the jobs that the caller may see and that may stand after l.after. Those that have ended come the
+// newest first.
 func (l jobList) visibleJobs(tx *state.Tx, caller gate.Caller) iter.Seq[*replicapb.Job] {
+	if l.onlyActive {
+		return slices.Values(slices.DeleteFunc(tx.ActiveJobs(), func(j *replicapb.Job) bool { return !caller.Sees(j) }))
+	}
 	before := l.after.number
 	if l.figure != "" {
 		before = math.MaxUint64

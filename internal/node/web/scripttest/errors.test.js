@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { optionsNamedIn } from "../assets/cluster/upload.js";
+import { fateOfId } from "../assets/kit/actions.js";
+import { ApiError } from "../assets/kit/api.js";
 import { fieldFor } from "../assets/kit/parts.js";
 
 test("an error goes to the nearest field that holds its path", () => {
@@ -16,4 +18,19 @@ test("a refusal brings out the options that it names", () => {
   const names = ["label", "label_kind", "file", "text", "ignore", "charset"];
   assert.deepEqual(optionsNamedIn('the file has text in column "charset"; set label_kind', names), ["label_kind"]);
   assert.deepEqual(optionsNamedIn("it holds two tables; set file to one, or ignore it", names), ["file", "ignore"]);
+});
+
+test("a request id is given up only when it is known whether money was spent under it", () => {
+  const error = (code, message = "") => new ApiError({ code, message });
+  for (const [failure, first, repeat] of [
+    [error("unavailable"), "unknown", "unknown"],
+    [error("internal"), "unknown", "unknown"],
+    [new TypeError("a script's own fault"), "unknown", "unknown"],
+    [error("resource_exhausted"), "unused", "unknown"],
+    [error("unauthenticated"), "unused", "unknown"],
+    [error("already_exists", "the name is taken"), "unused", "unknown"],
+    [error("already_exists", "request_id: it was used for another request"), "spent", "spent"],
+    [error("not_found"), "unused", "unused"],
+  ])
+    assert.deepEqual([fateOfId(failure, false), fateOfId(failure, true)], [first, repeat], failure.code);
 });

@@ -43,7 +43,7 @@ function chart(list, title) {
  * Returns a table with a column for each job.
  * @param {Compared[]} list
  * @param {string} heading
- * @param {[string, (job: Job, i: number) => Child][]} rows
+ * @param {[Child, (job: Job, i: number) => Child][]} rows
  * @param {string} emptyText
  */
 function sideBySide(list, heading, rows, emptyText) {
@@ -74,11 +74,17 @@ function results(list) {
   return sideBySide(list, "Result", measured, "");
 }
 
+/**
+ * Returns a setting's path with a chance to break the line after each dot and underscore.
+ * @param {string} path
+ */
+const breakable = (path) => path.split(/(?<=[._])/).flatMap((part) => [part, h("wbr")]);
+
 /** @param {Compared[]} list */
 function differences(list) {
   const specs = list.map(({ job }) => flatten(job.spec));
-  /** @type {[string, (job: Job, i: number) => Child][]} */
-  const rows = differingPaths(specs).map((path) => [path, (_, i) => settingText(specs[i][path])]);
+  /** @type {[Child, (job: Job, i: number) => Child][]} */
+  const rows = differingPaths(specs).map((path) => [breakable(path), (_, i) => settingText(specs[i][path])]);
   return sideBySide(list, "Setting", rows, "These jobs have the same settings.");
 }
 

@@ -5,7 +5,9 @@ import { h, show } from "../kit/dom.js";
 import { ago, count, plural } from "../kit/format.js";
 import { badge, card, footnote, notice, table, tiles } from "../kit/parts.js";
 import { heading, jobsTable } from "./jobs.js";
-import { addWorkerCard, connected, ended, peerLink } from "./widgets.js";
+import { addWorkerCard, connected, peerLink } from "./widgets.js";
+
+const shownJobs = 8;
 
 /** @param {GetClusterResponse} cluster */
 function coordinators({ coordinators, leader }) {
@@ -14,8 +16,14 @@ function coordinators({ coordinators, leader }) {
     table(
       coordinators,
       "",
-      ["Name", (c) => (/^https?:/.test(c.dashboard) ? h("a", { href: c.dashboard }, c.id) : c.id)],
-      ["Address", (c) => h("code", "", c.addr)],
+      [
+        "Name and address",
+        (c) => [
+          /^https?:/.test(c.dashboard) ? h("a", { href: c.dashboard }, c.id) : c.id,
+          h("div", "soft", h("code", "", c.addr)),
+        ],
+        "about",
+      ],
       [
         "State",
         (c) =>
@@ -49,11 +57,13 @@ function convictions({ peers }) {
  */
 export function overviewPage({ root, signal, session }) {
   return poll(signal, 2000, async () => {
-    const [cluster, { jobs }] = await Promise.all([
+    const [cluster, { jobs: open }, latest] = await Promise.all([
       call("ClusterService/GetCluster"),
-      call("JobService/ListJobs", { page_size: 100 }),
+      call("JobService/ListJobs", { states: ["JOB_STATE_WAITING", "JOB_STATE_RUNNING", "JOB_STATE_PAUSED"] }),
+      call("JobService/ListJobs", { page_size: shownJobs }),
     ]);
-    const [workers, open] = [connected(cluster.peers, "worker"), jobs.filter((j) => !ended(j))];
+    const workers = connected(cluster.peers, "worker");
+    const jobs = [...open, ...latest.jobs.filter((j) => !open.some(({ id }) => id === j.id))];
     const running = open.filter((j) => j.state === "JOB_STATE_RUNNING");
     const others = [
       plural(workers.flatMap((w) => w.gpus).length, "GPU"),
@@ -80,8 +90,8 @@ export function overviewPage({ root, signal, session }) {
       workers.length === 0 && addWorkerCard(session, cluster.leader),
       card(
         "Jobs",
-        jobsTable([...open, ...jobs.filter(ended)].slice(0, 8)),
-        jobs.length > 8 && footnote(h("a", { href: "#/jobs" }, "All jobs")),
+        jobsTable(jobs.slice(0, shownJobs)),
+        latest.next_page_token && footnote(h("a", { href: "#/jobs" }, "All jobs")),
       ),
       h("div", "pair", coordinators(cluster), convictions(cluster)),
     );

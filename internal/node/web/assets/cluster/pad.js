@@ -57,7 +57,7 @@ function draw(canvas, strokes, lineWidth) {
 }
 
 /**
- * Returns a pad on which the visitor can draw with a pointer, with a button that clears the pad.
+ * Returns a pad on which the visitor can draw with a pointer, with a button and a function that clear the pad.
  * @param {(image: Blob | null) => void} drawn is called after each stroke, and with null when the pad is cleared
  */
 export function pad(drawn) {
@@ -86,5 +86,5 @@ export function pad(drawn) {
     draw(canvas, strokes, 18);
     drawn(null);
   };
-  return h("div", "copy", canvas, h("button", { type: "button", onclick: clear }, "Clear"));
+  return { element: h("div", "copy", canvas, h("button", { type: "button", onclick: clear }, "Clear")), clear };
 }

@@ -124,7 +124,15 @@ export function predictionCards(id, preview) {
     }
   };
   const file = h("input", { type: "file" });
-  file.onchange = () => predict(file.files?.[0], { filename: file.files?.[0]?.name ?? "" }, preview.kind === "images");
+  // A drawing and a file each clear the other, so that the prediction stands beside its own input.
+  const drawing = pad((image) => {
+    if (image) file.value = "";
+    predict(image, { filename: "drawing.png" }, true);
+  });
+  file.onchange = () => {
+    drawing.clear();
+    predict(file.files?.[0], { filename: file.files?.[0]?.name ?? "" }, preview.kind === "images");
+  };
   const send = (/** @type {string} */ label) => h("div", "row", h("button", "primary", label));
   const predictRow = async (/** @type {Record<string, string>} */ values) => {
     predict(null, {}); // The answer for the earlier row must not stand beside a row that is refused.
@@ -144,11 +152,8 @@ export function predictionCards(id, preview) {
         send("Continue the text"),
       ),
     images: () => [
-      preview.shape[0] === 1 && [
-        footnote("Draw in the square."),
-        pad((image) => predict(image, { filename: "drawing.png" }, true)),
-      ],
-      field("file", "An image file", file, "PNG, JPEG, WebP, TIFF, BMP or GIF, of any size"),
+      preview.shape[0] === 1 && [footnote("Draw in the square."), drawing.element],
+      field("file", "An image file", file, "PNG, JPEG, WebP, TIFF, BMP or GIF, of up to 16 MiB"),
     ],
     table: () => [
       form(predictRow, h("div", "fields", rowFields(preview)), send("Predict")),

@@ -52,7 +52,7 @@ export function workersPage({ root, signal, session }) {
         table(
           found.slice(0, maxRows),
           "There are none.",
-          ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", title(p))]],
+          ["Name", (p) => [peerLink(p.id, p.name), h("div", "small soft", title(p))], "about"],
           ["Status", (p) => [stateBadges(p), h("div", "small soft", p.ban_reason || (p.connected && p.status))]],
           ["Hardware", (p) => gpuLines(p) || p.hardware, "optional"],
           ["Reputation", (p) => percent(p.reputation), "number optional"],

@@ -2,7 +2,7 @@
 // is pressed, and keeps its error in view until the visitor acts again.
 
 /** @import { Attributes, Child } from "./dom.js" */
-import { isTransient, messageOf, requestId } from "./api.js";
+import { ApiError, isTransient, messageOf, requestId } from "./api.js";
 import { h, pageElement, show } from "./dom.js";
 import { capitalize } from "./format.js";
 import { footnote, notice, showFieldError, valuesOf } from "./parts.js";
@@ -47,20 +47,40 @@ export function actionButton(label, act, { question, ...attributes } = {}) {
  */
 
 /**
- * Returns the request id for an attempt, which stays the same until settle is called, even if the page is loaded again.
- * The cluster acts once on an id, so an attempt whose reply was lost can safely be repeated.
- * @param {string} attempt a text that differs between any two different requests
+ * Returns the request id for a form's next attempt. The id stays the same until settle is called, whatever becomes of
+ * the form's values or of the price, and even if the page is loaded again. The cluster acts once on an id, so nothing
+ * more can be spent until the visitor knows what became of an attempt whose reply was lost.
+ * @param {string} form a text that differs between any two forms
  */
-function idFor(attempt) {
-  const key = `attempt ${attempt}`;
-  const id = sessionStorage.getItem(key) ?? requestId();
+function attemptOf(form) {
+  const key = `attempt ${form}`;
+  const earlier = sessionStorage.getItem(key);
+  const id = earlier ?? requestId();
   sessionStorage.setItem(key, id);
-  return { id, settle: () => sessionStorage.removeItem(key) };
+  return { id, isRepeat: earlier !== null, settle: () => sessionStorage.removeItem(key) };
+}
+
+/**
+ * Says what a failed attempt shows about its request id. The id is "spent" if an earlier attempt has taken effect and
+ * the cluster cannot give that attempt's reply, "unused" if no attempt has, and otherwise "unknown".
+ * @param {unknown} error
+ * @param {boolean} isRepeat whether an earlier attempt had the id
+ * @returns {"spent" | "unused" | "unknown"}
+ */
+export function fateOfId(error, isRepeat) {
+  if (!(error instanceof ApiError) || isTransient(error) || ["internal", "unknown"].includes(error.code))
+    return "unknown";
+  if (error.code === "already_exists" && error.message.startsWith("request_id:")) return "spent";
+  // The job that an earlier attempt made may have been removed since, and a repeat would then be refused for ever.
+  return !isRepeat || error.code === "not_found" ? "unused" : "unknown";
 }
 
 const lostReply =
-  "The reply was lost, so this may have gone through. Press the button again to find out: with the same values it " +
-  "never happens twice.";
+  "The reply was lost, so this may have gone through. Press the button again to find out: it never happens twice.";
+const wentThrough =
+  "Your earlier attempt, whose reply was lost, did go through, so nothing was done now. " +
+  "Press the button again only if you want this as well.";
+const repeated = "This repeated an attempt whose reply was lost. The two have taken effect once in all.";
 
 /**
  * Returns a form that spends money. After each change the form asks for an offer, and its button pays only the offer
@@ -115,6 +135,7 @@ export function spendingForm({ label, offer, layout }) {
   };
   /** @param {unknown} error */
   const showRefusal = (error) => {
+    if (!element.isConnected) return showFailure(`${label}: ${messageOf(error)}`); // The visitor has left the page.
     showFieldError(element, error);
     show(outcome, notice(messageOf(error), "bad"), isTransient(error) && footnote(lostReply));
     outcome.scrollIntoView({ block: "nearest" });
@@ -124,9 +145,9 @@ export function spendingForm({ label, offer, layout }) {
     if (element.ariaBusy || event.detail > 1) return;
     if (!shown) return /** @type {HTMLElement | null} */ (element.querySelector("[aria-invalid=true]"))?.focus();
     if (shown.values !== JSON.stringify(valuesOf(element))) return refresh(); // A script has changed a field.
-    const { offer, values } = shown;
+    const { offer } = shown;
     if (offer.question && !confirm(offer.question)) return;
-    const { id, settle } = idFor(`${location.hash} ${offer.label} ${values}`);
+    const { id, isRepeat, settle } = attemptOf(`${location.hash} ${label}`);
     element.ariaBusy = button.ariaBusy = "true";
     show(outcome);
     try {
@@ -134,9 +155,11 @@ export function spendingForm({ label, offer, layout }) {
       settle();
       withdraw();
       show(details);
-      show(outcome, said && footnote(said));
+      show(outcome, said && footnote(said), isRepeat && footnote(repeated));
     } catch (error) {
-      showRefusal(error);
+      const fate = fateOfId(error, isRepeat);
+      if (fate !== "unknown") settle();
+      showRefusal(fate === "spent" ? new Error(wentThrough) : error);
     }
     element.ariaBusy = button.ariaBusy = null;
   };
