@@ -107,6 +107,7 @@ func TestAChatStreamsWhatTheResultAndItsBaseSayOnThisMachine(t *testing.T) {
 }
 
 func TestATunedClassifierIsOnlyItsOwnersToRun(t *testing.T) {
+	notShort(t)
 	v, page := withPage(t)
 	c := newSecuredCluster(t, 1, page)
 	c.invitedWorker()

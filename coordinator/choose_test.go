@@ -117,6 +117,7 @@ func TestTheBestModelIsKeptThroughAFailoverAndAForgedValidation(t *testing.T) {
 }
 
 func TestAForgedValidationDecidesNothingEvenWithoutAudits(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	var lies atomic.Int32
 	c.worker(forgeValidations(80, &lies))
@@ -129,6 +130,7 @@ func TestAForgedValidationDecidesNothingEvenWithoutAudits(t *testing.T) {
 }
 
 func TestPatienceEndsAJobAndItsCost(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	c.worker(peer.Honest)
 	for _, keep := range []string{"", "keep: last"} {
@@ -145,6 +147,7 @@ func TestPatienceEndsAJobAndItsCost(t *testing.T) {
 }
 
 func TestAReplayChecksTheChoice(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	c.worker(peer.Honest)
 	dir := replayed(t, c.Cluster, c.submit(overfitting(t, 1000, "patience: 3")).succeed(), "")
@@ -185,6 +188,7 @@ func extend(t *testing.T, owner *client.Cluster, id string, rounds uint32, reque
 }
 
 func TestAnExtensionIsALongerJobThatPaysOnlyForItsOwnRounds(t *testing.T) {
+	notShort(t)
 	c := newSecuredCluster(t, 1)
 	c.invitedWorker()
 	alice, llama, chats := c.account("alice").Cluster, modeltest.Folder(t, "llama"), modeltest.Chats(t, 60)

@@ -36,6 +36,7 @@ func isAsDocumented(name string, slope float32) bool {
 }
 
 func TestFivePartiesFitALineWhileOneNegatesItsGradients(t *testing.T) {
+	notShort(t)
 	c := newCluster(t, 1)
 	cheat := c.attackers(1, "sign_flip,strength=10")[0]
 	c.workers(4, peer.Honest)
@@ -58,6 +59,7 @@ func TestFivePartiesFitALineWhileOneNegatesItsGradients(t *testing.T) {
 
 // A cluster's schedule decides which slot the cheat gets, so this test tries each slot in one process.
 func TestTheExampleEndsAsDocumentedWhicheverPartyCheats(t *testing.T) {
+	notShort(t)
 	for _, name := range []string{"mean", "multi-krum"} {
 		job := partiesJob(t, name)
 		for cheat := range job.Slots {

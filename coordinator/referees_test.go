@@ -68,6 +68,7 @@ func TestAJobThatNobodyCouldCheckIsRefused(t *testing.T) {
 }
 
 func TestAJobThatWaitsForARefereeHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
+	notShort(t)
 	// The leader may check a task of one step, but not one of a hundred.
 	c, stuck := newSecuredCluster(t, 1, func(c *Config) { c.RefereeTime = 5 * time.Microsecond }), newBarrier(0)
 	c.referee(func(ctx context.Context, w *peer.Work) (training.Update, error) {
@@ -80,7 +81,7 @@ func TestAJobThatWaitsForARefereeHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
 	c.verifier()
 	quick := small(t, fmt.Sprint("rounds: ", jobtest.Size(200, 5000)))
 	usual := c.submit(quick).succeed().GetSamplesPerSecond()
-	slow := c.submit(small(t, "rounds: 100000\nlocal: {steps: 100}"))
+	slow := c.submit(small(t, "rounds: 100000\nslots: 2\nlocal: {steps: 100}"))
 	slow.await("a wait for the referee", because("more referees would help"))
 	jobtest.Eventually(t, "the job's queue in the cluster's status", func() bool {
 		queues := c.status().GetRefereeQueues()
