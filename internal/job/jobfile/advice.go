@@ -32,8 +32,8 @@ func adviceOn(key, path string, fields protoreflect.FieldDescriptors) string {
 	return ""
 }
 
-// parentOf returns the name of the field whose message has a key, such as model for lora. It returns "" if the key is
-// among the fields themselves, or if none or several of them have it.
+// parentOf returns the name of the field whose message has a key, such as model for lora. It returns "" if the key or
+// its plural is among the fields themselves, or if none or several of them have it.
 func parentOf(key string, fields protoreflect.FieldDescriptors) string {
 	var parents []string
 	for i := range fields.Len() {
@@ -41,7 +41,8 @@ func parentOf(key string, fields protoreflect.FieldDescriptors) string {
 			parents = append(parents, string(fields.Get(i).Name()))
 		}
 	}
-	if len(parents) != 1 || fields.ByName(protoreflect.Name(key)) != nil {
+	isField := func(name string) bool { return fields.ByName(protoreflect.Name(name)) != nil }
+	if len(parents) != 1 || isField(key) || isField(key+"s") {
 		return ""
 	}
 	return parents[0]

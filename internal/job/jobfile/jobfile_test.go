@@ -79,6 +79,7 @@ func TestBadFilesNameTheLineAndField(t *testing.T) {
 		{least + "learning_rate: 0.1", ":3: learning_rate: unknown key; write the rate as in optimizer:"},
 		{"dataset: {name: a}\nmodel: {pretrained: {source: a, revision: b}}", "end the source in @REVISION"},
 		{least + "lora: {rank: 4}", ":3: lora: unknown key; it belongs under model"},
+		{least + "round: 3", ":3: round: unknown key; did you mean"},
 		{least + "batchsize: 3", `:3: batchsize: unknown key; did you mean`},
 		{least + "optimizer:\n  adam:\n    rl: 1", ":5: optimizer.adam.rl: unknown key"},
 		{least + "slots: 3\nslots: 4", ":4: slots: is given twice"},
