@@ -57,9 +57,7 @@ model: {mlp: {hidden: [512, 512]}}
 rounds: 100000
 slots: %d
 batch_size: 256
-optimizer: {sgd: {lr: 0.1}}
-aggregation: {multi_krum: {byzantine: 2}}
-audit_rate: 0.1`, fashion(b), processes))
+optimizer: {sgd: {lr: 0.1}}`, fashion(b), processes))
 	d := startDev(b, b.TempDir())
 	var rivalMB float64
 	byTurns(b, "rounds/s", func() float64 {

@@ -22,20 +22,25 @@ func llamaConfig(layers, width, hidden, vocabulary int, tied bool) string {
 func TestAModelOfEightBillionIsQuotedFromItsConfig(t *testing.T) {
 	d, folder := startDev(t, t.TempDir(), "--coordinators", "1", "--workers", "1", "--verifiers", "0"), t.TempDir()
 	modeltest.WriteText(t, folder, llamaConfig(32, 4096, 14336, 128256, false))
-	file := tuningFile(t, source(folder), "lora: {rank: 16}", modeltest.Chats(t, 2000), "slots: 7\nepochs: 1")
-	quote := assay[struct {
+	type answer struct {
 		Work    float64 `json:",string"`
 		Tokens  float64
 		Refusal string
-	}](t, d.on("job", "quote", file)...)
+	}
+	ask := func(settings string) answer {
+		file := tuningFile(t, source(folder), "lora: {rank: 16}", modeltest.Chats(t, 2000), settings)
+		return assay[answer](t, d.on("job", "quote", file)...)
+	}
+	quote := ask("slots: 7\nepochs: 1")
 	// At the local price, an operation costs a piconero. Each weight of the layers takes four for each token.
 	perToken := quote.Work / quote.Tokens
 	t.Logf("the quote is for %.0f tokens, at %.3g operations each", quote.Tokens, perToken)
 	if quote.Tokens < 50_000 || perToken < 4*7e9 || perToken > 8*8e9 {
 		t.Error("that is not the work of such a model")
 	}
-	if !strings.Contains(quote.Refusal, "assay invite referee") {
-		t.Errorf("a cluster without a referee says %q of the job", quote.Refusal)
+	// These tasks take the leader too long to check, however many cores it has.
+	if refusal := ask("rounds: 1\nlocal: {steps: 1000}").Refusal; !strings.Contains(refusal, "assay invite referee") {
+		t.Errorf("a cluster without a referee says %q of the job", refusal)
 	}
 }
 
