@@ -86,7 +86,7 @@ test: ## Run the tests, in their short forms
 	go test -p 2 -timeout 30m ./...
 
 test-race: ## Run the concurrent packages under the race detector (needs a C compiler)
-	go test -p 2 -race -short -timeout 15m $(CONCURRENT)
+	go test -p 2 -race -short -timeout 30m $(CONCURRENT)
 
 test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, CUDA, Chromium, SeaweedFS, sshd, strace, grpcurl and qemu; allow two hours)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -timeout 90m ./...

@@ -45,6 +45,8 @@ func (s Stream) Blocks(dst []uint32, first uint32) {
 	for i := range keys {
 		keys[i] = [2]uint32{uint32(s.Seed) + uint32(i)*0x9e3779b9, uint32(s.Seed>>32) + uint32(i)*0xbb67ae85}
 	}
+	filled := vectorBlocks(dst, [4]uint32{first, s.Round, s.Slot, uint32(s.Purpose)}, &keys)
+	dst, first = dst[filled:], first+uint32(filled/4)
 	for ; len(dst) >= 4; dst, first = dst[4:], first+1 {
 		// The ten rounds are written out, since the compiler unrolls no loop.
 		a, b, c, d := first, s.Round, s.Slot, uint32(s.Purpose)

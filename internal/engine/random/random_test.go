@@ -17,6 +17,24 @@ func TestBlockIsPhilox(t *testing.T) {
 	}
 }
 
+func TestManyBlocksAtOnceAreThoseOfOneAtATime(t *testing.T) {
+	s := Stream{Seed: 0x299f31d0_a4093822, Round: 0x85a308d3, Slot: 0x13198a2e, Purpose: 0x03707344}
+	for _, first := range []uint32{0, 5, math.MaxUint32 - 10} {
+		for blocks := range 30 {
+			words := make([]uint32, 4*blocks+4)
+			s.Blocks(words[:4*blocks], first)
+			var want []uint32
+			for i := range uint32(blocks) {
+				block := s.Block(first + i)
+				want = append(want, block[:]...)
+			}
+			if !slices.Equal(words, append(want, 0, 0, 0, 0)) {
+				t.Fatalf("%d blocks from %d are %x, want %x", blocks, first, words, want)
+			}
+		}
+	}
+}
+
 func TestUniformFillsItsRangeEvenly(t *testing.T) {
 	values := make([]float32, 100_000)
 	Stream{Seed: 1}.Uniform(values, 5)
