@@ -106,7 +106,7 @@ func (r *s3Remote) upload(ctx context.Context, f s3.Folder, hash blob.Hash) erro
 
 // tidy trims the local cache. On the leader it also uploads the blobs that the S3 bucket lacks, and deletes the objects
 // that no record refers to. It returns errNotOwner, and does nothing, if the folder is another cluster's.
-func (r *s3Remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
+func (r *s3Remote) tidy(ctx context.Context, cached []blobstore.Entry, ended endedGraces) error {
 	f, err := r.folder()
 	if err != nil {
 		return err
@@ -135,7 +135,7 @@ func (r *s3Remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 		if errors.Is(err, errNotOwner) {
 			return err
 		}
-		err = errors.Join(err, r.collect(ctx, f, objects, cached, referenced))
+		err = errors.Join(err, r.collect(ctx, f, objects, cached, referenced, ended))
 	}
 	room := r.cacheBytes
 	for _, entry := range slices.Backward(cached) {
@@ -144,7 +144,7 @@ func (r *s3Remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 			room -= entry.Size
 		}
 		if referenced[entry.Hash] && safe && room < 0 ||
-			!referenced[entry.Hash] && r.pastGrace(entry.Hash, entry.Used) {
+			!referenced[entry.Hash] && r.pastGrace(ended, entry.Hash, entry.Used) {
 			err = errors.Join(err, r.Local.Evict(entry))
 		}
 	}
@@ -156,7 +156,7 @@ func (r *s3Remote) tidy(ctx context.Context, cached []blobstore.Entry) error {
 // listed is kept, because its record may have come meanwhile.
 func (r *s3Remote) collect(
 	ctx context.Context, f s3.Folder,
-	uploaded map[blob.Hash]time.Time, cached []blobstore.Entry, referenced map[blob.Hash]bool,
+	uploaded map[blob.Hash]time.Time, cached []blobstore.Entry, referenced map[blob.Hash]bool, ended endedGraces,
 ) error {
 	listed := map[blob.Hash]time.Time{}
 	for _, entry := range cached {
@@ -171,7 +171,7 @@ func (r *s3Remote) collect(
 		} else if !local {
 			wanted = uploaded[hash]
 		}
-		if !r.pastGrace(hash, wanted) {
+		if !r.pastGrace(ended, hash, wanted) {
 			return nil
 		} else if err := r.group.VerifyLeader(); err != nil {
 			return err

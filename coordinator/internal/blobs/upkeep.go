@@ -33,10 +33,23 @@ func (s *Store) EndGrace(hashes ...[]byte) {
 	}
 }
 
+// endedGraces maps blobs for which EndGrace was called to the times of their last use before that call.
+type endedGraces map[blob.Hash]time.Time
+
+// endedGraces returns the notes that EndGrace has made so far. A pass of Upkeep takes them before it reads the state.
+// A note that is made later is of a record which that pass has not seen, so the pass would delete the record's blob.
+func (s *Store) endedGraces() endedGraces {
+	ended := endedGraces{}
+	for hash, used := range s.recorded.Range {
+		ended[hash.(blob.Hash)] = used.(time.Time)
+	}
+	return ended
+}
+
 // pastGrace reports whether the grace period is over for a blob that was last used at this time. Only the time during
 // which the cluster served counts, since no record could be committed during an outage.
-func (s *Store) pastGrace(hash blob.Hash, used time.Time) bool {
-	if recorded, found := s.recorded.Load(hash); found && used.Equal(recorded.(time.Time)) {
+func (s *Store) pastGrace(ended endedGraces, hash blob.Hash, used time.Time) bool {
+	if recorded, found := ended[hash]; found && used.Equal(recorded) {
 		return true
 	}
 	var served time.Duration
@@ -63,7 +76,7 @@ func (s *Store) Upkeep(ctx context.Context) {
 		if !s.group.UpToDate() {
 			continue
 		}
-		if err := s.tidy(ctx); err != nil && ctx.Err() == nil {
+		if err := s.tidy(ctx, s.state.View); err != nil && ctx.Err() == nil {
 			s.log.Warn("blob upkeep is incomplete", "error", err)
 		}
 		s.forgetRecorded()
@@ -99,25 +112,26 @@ func (s *Store) Referenced(ctx context.Context, view func(func(*state.Tx)) error
 	return records.Others, nil
 }
 
-// tidy is one pass of Upkeep.
-func (s *Store) tidy(ctx context.Context) error {
-	// Listing comes first. A blob that gains a record after the listing has also been used after it, so Evict spares
-	// it.
+// tidy is one pass of Upkeep, which reads the state through view.
+func (s *Store) tidy(ctx context.Context, view func(func(*state.Tx)) error) error {
+	// The state is read last. A blob that gains a record after that is spared, because either its grace period has not
+	// ended, or it has been used since the listing.
+	ended := s.endedGraces()
 	stored, err := s.Local.List()
 	if err != nil {
 		return err
 	}
 	if s.remote != nil {
-		if err := s.remote.tidy(ctx, stored); !errors.Is(err, errNotOwner) {
+		if err := s.remote.tidy(ctx, stored, ended); !errors.Is(err, errNotOwner) {
 			return err
 		}
 	}
-	referenced, err := s.Referenced(ctx, s.state.View)
+	referenced, err := s.Referenced(ctx, view)
 	if err != nil {
 		return err // without the list of a dataset's shards, nothing is safe to delete
 	}
 	for _, entry := range stored {
-		if !referenced[entry.Hash] && s.pastGrace(entry.Hash, entry.Used) {
+		if !referenced[entry.Hash] && s.pastGrace(ended, entry.Hash, entry.Used) {
 			err = errors.Join(err, s.Local.Evict(entry))
 		} else if time.Since(entry.Used) > scrubAge {
 			_ = s.Local.Check(entry.Hash) // this deletes a damaged copy, and hold fetches it again
