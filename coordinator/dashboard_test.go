@@ -232,6 +232,7 @@ func TestUploadsAndTrialsOverHTTP(t *testing.T) {
 
 	v.ask("PUT /api/models/bad.onnx", "<html>", 400, "hash: ")
 	v.ask("PUT /api/datasets/bad?filename=bad.csv", "<!doctype html><html>", 400, `"file: bad.csv`)
+	v.ask("PUT /api/datasets/bad?filename=%C3%A9t%C3%A9+(2)*.csv", "<!doctype html><html>", 400, `"file: été (2)_.csv`)
 	v.ask(`PUT /api/datasets/bad?options={"source":"elsewhere"}`, table, 400, "options: ")
 	v.ask("PUT /api/datasets/mnist-small", table, 400, "built-in")
 }

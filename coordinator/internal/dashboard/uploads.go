@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+	"unicode"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -39,19 +40,20 @@ const (
 type upload struct{ dir, path string }
 
 // receive saves a request's body of at most maxBytes as an upload. The file is named after the query's filename,
-// because the name tells the format, but every character that could be unsafe in a path is replaced.
+// because the name tells the format and is in errors, but any character that may be unsafe in a path is replaced.
 func receive(w http.ResponseWriter, r *http.Request, maxBytes int64) (u upload, err error) {
 	name := strings.Map(func(c rune) rune {
-		if c == '.' || c == '-' || c >= '0' && c <= '9' || c >= 'A' && c <= 'Z' || c >= 'a' && c <= 'z' {
+		if strings.ContainsRune(".- ()", c) || unicode.IsLetter(c) || unicode.IsDigit(c) {
 			return c
 		}
 		return '_'
 	}, r.URL.Query().Get("filename"))
+	name = strings.Trim(strings.ToValidUTF8(name[max(len(name)-100, 0):], ""), ". ")
 	u.dir, err = os.MkdirTemp("", "assay-upload-*")
 	if err != nil {
 		return u, err
 	}
-	u.path = filepath.Join(u.dir, "files", cmp.Or(strings.TrimLeft(name[max(len(name)-100, 0):], "."), "upload"))
+	u.path = filepath.Join(u.dir, "files", cmp.Or(name, "upload"))
 	_ = os.Mkdir(filepath.Dir(u.path), 0o700) // If this fails, Create reports the failure.
 	file, err := os.Create(u.path)
 	if err == nil {
