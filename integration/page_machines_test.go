@@ -148,7 +148,8 @@ func TestThePagesOfLendersAndOfTheOperator(t *testing.T) {
 	lender.do(chromedp.Navigate("about:blank"))
 	admin.do(chromedp.Navigate(s.page + "/#/workers"))
 	admin.fill("token", s.adminToken+"\r")
-	for word, want := range map[string]string{"convicted": "basement", "away": "shed", "noisy": "loft"} {
+	for _, filter := range [][2]string{{"convicted", "basement"}, {"away", "shed"}, {"noisy", "loft"}} {
+		word, want := filter[0], filter[1]
 		admin.until(`(e => (e?.focus(), e?.select(), e))(document.querySelector("[type=search]"))`)
 		admin.do(chromedp.KeyEvent(word))
 		admin.until(`(rows => rows.length === 1 && rows[0].innerText.includes(%q))(
