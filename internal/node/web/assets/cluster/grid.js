@@ -8,7 +8,7 @@ const pitch = 13; // The distance from one cell to the next.
 const gutter = 26; // The width of the slots' labels.
 const axis = 20; // The height of the rounds' labels.
 
-const maxCells = 4000;
+const maxCells = 2000;
 
 /**
  * Returns how many rounds fit in a grid that is width pixels wide and has a row for each slot.
