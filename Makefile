@@ -79,7 +79,7 @@ verify: verify-xdp
 verify-xdp:
 	@$(COMPILE_XDP) -o - | cmp -s - $(XDP).o || { echo "$(XDP).o is not what $(CLANG) makes of $(XDP).c; run make xdp"; exit 1; }
 
-test-hosts: ## Run the tests across network namespaces, at full size (needs Linux, root, iproute2 and sshd)
+test-hosts: ## Run the tests across network namespaces, at full size (needs Linux, root, iproute2, nftables, VDE, tinyproxy and sshd)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -v -run 'XDP|AcrossHosts' ./internal/node/relay ./coordinator ./integration
 
 test: ## Run the tests, in their short forms

@@ -197,8 +197,12 @@ func startDev(t testing.TB, dir string, flags ...string) *dev {
 
 func (d *dev) all() []member { return slices.Concat(d.Coordinators, d.Workers, d.Verifiers, d.Relays) }
 
-// on returns a command's arguments with the flags that point it at this cluster.
+// on returns a command's arguments with the flags that point it at this cluster. A dev that lists no coordinators
+// stands for the cluster of the user's login.
 func (d *dev) on(args ...string) []string {
+	if len(d.Coordinators) == 0 {
+		return args
+	}
 	return append(args, "--coordinator", strings.Join(d.addrs(), ","))
 }
 

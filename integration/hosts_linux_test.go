@@ -2,11 +2,8 @@ package integration
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -21,12 +18,7 @@ import (
 func twoHosts(t *testing.T) (o operator, far netns.Host) {
 	near := netns.New(t)
 	far = netns.Connect(near)
-	t.Cleanup(near.Enter())
-	o = operator{t: t, dir: t.TempDir()}
-	t.Setenv("HOME", o.dir)
-	t.Setenv("SSH_AUTH_SOCK", "")
-	t.Setenv("NO_PROXY", "*")
-	return o, far
+	return operatorOn(t, near), far
 }
 
 func TestAWorkersJSONAloneBringsUpANetworkAcrossHosts(t *testing.T) {
@@ -98,15 +90,7 @@ func TestARelayWithXDPSumsAcrossHosts(t *testing.T) {
 	if got, want := assay[job](t, "job", "submit", "--wait", file), train(t, file); got.ModelHash != want.ModelHash {
 		t.Errorf("the job is %+v, want the hash %s", got, want.ModelHash)
 	}
-	// An http.Client would dial from another goroutine, and so not from this host.
-	conn, err := net.Dial("tcp", netns.FarIP+":9400")
-	jobtest.Check(t, err)
-	defer func() { _ = conn.Close() }()
-	_, err = io.WriteString(conn, "GET /metrics HTTP/1.0\r\n\r\n")
-	jobtest.Check(t, err)
-	page, err := io.ReadAll(conn)
-	jobtest.Check(t, err)
-	if !regexp.MustCompile(`outcome="summed"\} [1-9]`).Match(page) {
-		t.Errorf("the kernel has summed nothing:\n%s", page)
+	if metricsOf(t, far)(`assay_relay_xdp_packets_total{outcome="summed"}`) == 0 {
+		t.Error("the kernel has summed nothing")
 	}
 }

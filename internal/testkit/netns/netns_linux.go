@@ -1,5 +1,5 @@
-// Package netns gives tests hosts of their own, as network namespaces joined by veth pairs. The namespaces have no
-// names, so they and their interfaces vanish with the test's process, however that process ends.
+// Package netns gives tests hosts of their own, as network namespaces joined by veth pairs or by a small Internet. The
+// namespaces have no names, so they and their interfaces vanish with the test's process, however that process ends.
 package netns
 
 import (
@@ -39,10 +39,8 @@ type Host struct {
 // New makes a host. It skips the test if the process may not make namespaces or load XDP programs.
 func New(t testing.TB) Host {
 	t.Helper()
-	if _, err := exec.LookPath("ip"); err != nil {
-		jobtest.Lacking(t, "ip, from iproute2")
-	}
 	h := Host{t: t}
+	h.need("ip")
 	err := onOwnThread(func() (err error) {
 		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
 			h.namespace, err = os.Open("/proc/thread-self/ns/net")
