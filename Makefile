@@ -100,8 +100,8 @@ sim: ## Replay one run of the simulator with its history, as in make sim SEED=7
 tournament: ## Play cheats' strategies against the audit rules, and print the tables (takes some minutes)
 	ASSAY_TEST_LONG=1 go test ./coordinator/internal/sim -run Tournament -v -count 1 -timeout 0
 
-bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST, PyTorch and peft; allow 45 minutes)
-	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 90m
+bench: ## Measure speed, memory and scale beside PyTorch (needs Linux, Fashion-MNIST, PyTorch and peft; allow 90 minutes)
+	go test ./integration -run '^$$' -bench . -benchtime 1x -timeout 3h
 
 attack-table: ## Print accuracy by rule and attack, with no audits (takes some minutes)
 	go run ./worker/attack/table
