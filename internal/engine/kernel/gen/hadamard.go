@@ -13,7 +13,8 @@ func (x *isa) hadamard() {
 			v := x.loadTransposed(fours)
 			for range 2 {
 				v = [4]vector{
-					x.apply(add, v[0], v[1]), x.apply(add, v[2], v[3]), x.apply(sub, v[0], v[1]), x.apply(sub, v[2], v[3]),
+					x.apply(add, v[0], v[1]), x.apply(add, v[2], v[3]),
+					x.apply(sub, v[0], v[1]), x.apply(sub, v[2], v[3]),
 				}
 			}
 			for n, result := range v {
