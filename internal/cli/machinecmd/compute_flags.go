@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
 	"github.com/assay/assay/internal/cli/app"
@@ -40,6 +41,7 @@ func (c *ComputeFlags) Open() (training.Machine, error) {
 	}
 	c.devices, err = gpu.Open(c.cuda, 1)
 	machine := c.devices.Machines(training.CPU(engine))[0]
+	machine.SpareBytes = spareBytes()
 	if machine.Device != nil {
 		err = training.SelfTest(machine)
 		if err != nil {
@@ -47,6 +49,12 @@ func (c *ComputeFlags) Open() (training.Machine, error) {
 		}
 	}
 	return machine, err
+}
+
+// spareBytes returns a third of the memory of this computer, or of the container in which the program runs.
+func spareBytes() int64 {
+	total, _ := memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)() // An unknown size is 0.
+	return int64(total / 3)
 }
 
 // Close releases the GPU that Open has opened, if there is one.

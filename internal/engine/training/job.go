@@ -103,9 +103,10 @@ func NewJob(c Config) (*Job, error) {
 	return j, nil
 }
 
-// TaskBytes returns the memory that an Executor's tensors take for this job on a CPU, apart from BaseBytes.
+// TaskBytes returns the memory that an Executor's tensors take for this job on a CPU without SpareBytes, apart from
+// BaseBytes.
 func (j *Job) TaskBytes() int {
-	values := j.hostPlan().ArenaSize + j.train.ResultSize + len(j.train.Constants)
+	values := j.hostPlan(0).ArenaSize + j.train.ResultSize + len(j.train.Constants)
 	values += j.evaluate.ArenaSize + j.evaluate.ResultSize + len(j.evaluate.Constants)
 	for _, plan := range j.lastBatches {
 		values += plan.ArenaSize + len(plan.Constants)

@@ -11,6 +11,9 @@ type Machine struct {
 	// Engine decodes rows and takes optimizer steps. If Device is nil, Engine also runs the model.
 	Engine *kernel.Engine
 	Device Device
+	// SpareBytes is the memory up to which a job may grow on the CPU if it then runs faster. With 0, a task takes only
+	// its TaskBytes, which is what a leader counts on when it gives a peer a job.
+	SpareBytes int64
 }
 
 // A Device is a back end other than the CPU. String returns the name that users see.

@@ -8,8 +8,8 @@ type Recompute int
 
 // These are the choices of Recompute. Only a pretrained model has layers that can be computed again.
 const (
-	// ByMemory computes the activations again on a CPU if they would take over maxKeptBytes, and on a device if it has
-	// no room for them.
+	// ByMemory computes the activations again on a CPU if they would take over maxKeptBytes and the Machine has no
+	// memory to spare for them, and on a device if it has no room for them.
 	ByMemory Recompute = iota
 	Always
 	Never
@@ -17,12 +17,13 @@ const (
 
 const maxKeptBytes = 1 << 30
 
-// hostPlan returns the training plan that a CPU runs by default.
-func (j *Job) hostPlan() *graph.Plan {
-	if 4*j.train.ArenaSize > maxKeptBytes {
-		return j.lean
+// hostPlan returns the training plan that a CPU runs by default, given its Machine's SpareBytes.
+func (j *Job) hostPlan(spareBytes int64) *graph.Plan {
+	kept := 4 * int64(j.train.ArenaSize)
+	if kept <= maxKeptBytes || kept+j.BaseBytes()+j.StepBytes() <= spareBytes {
+		return j.train
 	}
-	return j.train
+	return j.lean
 }
 
 // load returns the program of the job's training or evaluation plan, and loads it if that has not happened yet.
@@ -50,7 +51,7 @@ func (x *Executor) loadTraining() (graph.Program, error) {
 	case x.Recompute == Always:
 		return x.loadWithBase(j.lean)
 	case x.machine.Device == nil:
-		return x.loadWithBase(j.hostPlan())
+		return x.loadWithBase(j.hostPlan(x.machine.SpareBytes))
 	}
 	if err := x.openBase(j.train); err != nil {
 		return nil, err
