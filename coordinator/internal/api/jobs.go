@@ -27,7 +27,8 @@ type jobService struct {
 	router *router
 	gate   *gate.Gate
 	// secrets is the source of random bytes for job ids and audit keys.
-	secrets io.Reader
+	secrets      io.Reader
+	fingerprints fingerprints
 }
 
 // checkVisible returns NotFound for a job that does not exist, has been removed, or is hidden from the caller.

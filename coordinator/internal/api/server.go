@@ -101,7 +101,9 @@ func NewServer(c Config) *Server {
 	assayv1.RegisterClusterServiceServer(services, clusterService{node: node})
 	assayv1.RegisterDatasetServiceServer(services, datasetService{node: node})
 	assayv1.RegisterEarningsServiceServer(services, earningsService{node: node})
-	assayv1.RegisterJobServiceServer(services, jobService{node: node, router: r, gate: c.Gate, secrets: c.Secrets})
+	assayv1.RegisterJobServiceServer(services, jobService{
+		node: node, router: r, gate: c.Gate, secrets: c.Secrets, fingerprints: newFingerprints(),
+	})
 	assayv1.RegisterLedgerServiceServer(services, ledgerService{node: node})
 	assayv1.RegisterMachineServiceServer(services, machineService{node: node})
 	assayv1.RegisterMarketServiceServer(services, new(marketService))

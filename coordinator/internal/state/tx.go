@@ -168,8 +168,19 @@ func (tx *Tx) JobsBefore(number uint64) iter.Seq[*replicapb.Job] {
 // JobsOf yields one account's jobs whose numbers are below `before`, the newest first. It leaves out removed jobs.
 func (tx *Tx) JobsOf(account string, before uint64) iter.Seq[*replicapb.Job] {
 	return func(yield func(*replicapb.Job) bool) {
+		for id := range tx.JobIDsOf(account, before) {
+			if !yield(tx.Job(id)) {
+				return
+			}
+		}
+	}
+}
+
+// JobIDsOf yields the ids of the jobs that JobsOf yields, without reading their records.
+func (tx *Tx) JobIDsOf(account string, before uint64) iter.Seq[string] {
+	return func(yield func(string) bool) {
 		for _, id := range tx.backward(ownedBucket, account+"/", numberKey(before)) {
-			if !yield(tx.Job(string(id))) {
+			if !yield(string(id)) {
 				return
 			}
 		}

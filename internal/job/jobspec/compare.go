@@ -3,6 +3,7 @@ package jobspec
 import (
 	"google.golang.org/protobuf/proto"
 
+	"github.com/assay/assay/internal/engine/blob"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
 )
 
@@ -66,11 +67,6 @@ func withoutOrigin(s *assayv1.DatasetSpec) *assayv1.DatasetSpec {
 // SameJob reports whether two resolved specs describe the very same job. They may differ only in what they are called,
 // in their budgets, in which workers may compute them, and in whether they extend another job.
 func SameJob(a, b *assayv1.JobSpec) bool {
-	// A quote compares its job with all of an account's jobs, and most can be told apart without being copied.
-	if a.GetSeed() != b.GetSeed() || a.GetRounds() != b.GetRounds() ||
-		a.GetDataset().GetHash() != b.GetDataset().GetHash() || !proto.Equal(a.GetOptimizer(), b.GetOptimizer()) {
-		return false
-	}
 	essence := func(s *assayv1.JobSpec) *assayv1.JobSpec {
 		s = proto.CloneOf(s)
 		s.Name, s.Tags, s.Budget, s.Workers, s.MinWorkers, s.Extends = nil, nil, nil, nil, nil, nil
@@ -78,4 +74,14 @@ func SameJob(a, b *assayv1.JobSpec) bool {
 		return s
 	}
 	return proto.Equal(essence(a), essence(b))
+}
+
+// Fingerprint returns a hash of the settings in which an account's jobs most often differ. Specs with different
+// fingerprints are not the SameJob.
+func Fingerprint(s *assayv1.JobSpec) blob.Hash {
+	// A resolved spec has been marshalled before, so this cannot fail.
+	text, _ := proto.MarshalOptions{Deterministic: true}.Marshal(&assayv1.JobSpec{
+		Seed: s.Seed, Length: s.GetLength(), Slots: s.Slots, BatchSize: s.BatchSize, Optimizer: s.GetOptimizer(),
+	})
+	return blob.Sum(append(text, s.GetDataset().GetHash()...))
 }
