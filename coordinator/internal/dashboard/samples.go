@@ -78,7 +78,7 @@ func (s *server) describeDataset(ctx context.Context, meter *memory.Meter, hash 
 	if layoutOnly {
 		return p, nil
 	} else if m.Storage == dataset.Tokens {
-		order := inference.Order{Spell: &inference.Spell{Dataset: hash}, Time: textTime}
+		order := inference.Order{Preview: &inference.Preview{Dataset: hash}, Time: textTime}
 		err = errand{order: order, tempDir: s.TempDir, meter: meter, fetch: fetch}.run(ctx, &p.Examples)
 		if status.Code(err) == codes.NotFound { // The visitor no longer has the tokenizer that made the rows.
 			return p, nil

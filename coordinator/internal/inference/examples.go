@@ -9,8 +9,8 @@ import (
 	"github.com/assay/assay/internal/wire/badfield"
 )
 
-// A Spell asks for the first training examples of a dataset of tokens. Its answer is a list of Examples.
-type Spell struct{ Dataset blob.Hash }
+// A Preview asks for the first training examples of a dataset of tokens. Its answer is a list of Examples.
+type Preview struct{ Dataset blob.Hash }
 
 // An Example is one stored example of a dataset of tokens, spelled as text. Label is its class, if it has one.
 type Example struct {
@@ -24,8 +24,8 @@ type Span struct {
 	Trained bool   `json:"trained"`
 }
 
-// firstExamples carries out a Spell.
-func (s *server) firstExamples(o *Spell) ([]Example, error) {
+// firstExamples carries out a Preview.
+func (s *server) firstExamples(o *Preview) ([]Example, error) {
 	const wanted = 4
 	list := []Example{}
 	m, err := dataset.Load(o.Dataset, s.fetch)

@@ -41,7 +41,7 @@ const (
 type Order struct {
 	// These orders need no model.
 	Read        *Read
-	Spell       *Spell
+	Preview     *Preview
 	SaveAdapter *SaveAdapter
 
 	// A Load comes before any of the orders that follow it here.

@@ -78,8 +78,8 @@ func (s *server) answer(o Order) report {
 	switch {
 	case o.Read != nil:
 		answer, err = s.read(ctx, o.Read)
-	case o.Spell != nil:
-		answer, err = s.firstExamples(o.Spell)
+	case o.Preview != nil:
+		answer, err = s.firstExamples(o.Preview)
 	case o.SaveAdapter != nil:
 		err = s.saveAdapter(o.SaveAdapter)
 	case o.Load != nil:
