@@ -15,8 +15,8 @@ import (
 	"github.com/assay/assay/internal/testkit/netns"
 )
 
+// The short form finds the program on its hosts already, and ends after the partition.
 func TestAFineTuneAcrossHostsSurvivesACheatAndItsOperator(t *testing.T) {
-	jobtest.OnlyLong(t)
 	w := newWorld(t)
 	w.addCoordinators()
 	home, office, stranger := w.addHome("home"), w.addOffice("office"), w.addHome("stranger")
@@ -30,14 +30,15 @@ func TestAFineTuneAcrossHostsSurvivesACheatAndItsOperator(t *testing.T) {
 	w.checkLinks(home, office)
 
 	s := &story{world: w, jobs: &dev{t: t}, began: time.Now()}
-	w.installProgram(stranger)
+	w.installProgram(jobtest.Size(w.machines, []*machine{stranger})...)
 	w.withoutLoss(func() { w.expect(w.rollOut(), 9, "", "") })
 	w.logIn()
 	s.startCheat(stranger)
 	s.tell("the cluster is up")
 
+	rounds := jobtest.Size(60, 700)
 	file := tuningFile(t, source(modeltest.Folder(t, "llama")), "lora: {rank: 2}", modeltest.Chats(t, 400),
-		"slots: 6\nbucket_size: 2\nbatch_size: 1\nlocal: {steps: 2}\nrounds: 700")
+		fmt.Sprintf("slots: 6\nbucket_size: 2\nbatch_size: 1\nlocal: {steps: 2}\nrounds: %d", rounds))
 	s.id = s.jobs.job("submit", file).ID
 	s.goesOn("the job runs")
 	jobtest.Eventually(t, "the conviction", func() bool { return len(s.jobs.job("status", s.id).Convicted) > 0 })
@@ -46,10 +47,12 @@ func TestAFineTuneAcrossHostsSurvivesACheatAndItsOperator(t *testing.T) {
 	if metricsOf(t, site[0].Host)("assay_relay_sums_total") == 0 {
 		t.Error("the site's relay has summed nothing")
 	}
-	w.replaceLeader(w.addServer("d"))
-	s.goesOn("the leader is replaced")
-	w.withoutLoss(w.upgradeAll)
-	s.goesOn("every process is upgraded")
+	if jobtest.Long() {
+		w.replaceLeader(w.addServer("d"))
+		s.goesOn("the leader is replaced")
+		w.withoutLoss(w.upgradeAll)
+		s.goesOn("every process is upgraded")
+	}
 
 	// The job has rounds to spare, so that it outlasts the faults. They pass sooner on perfect links.
 	for link := range w.links {
