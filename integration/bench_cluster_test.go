@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -51,19 +52,26 @@ func (d *dev) pace(id string, from, to int) float64 {
 // start, which for Assay is each worker's first tasks, since those are all audited.
 func BenchmarkClusterBesideDDP(b *testing.B) {
 	const processes, warmUp, rounds = 7, 30, 150
-	python, file := pytorch(b), jobtest.File(b, fmt.Sprintf(`
+	text := fmt.Sprintf(`
 dataset: {source: %q}
 model: {mlp: {hidden: [512, 512]}}
 rounds: 100000
 slots: %d
 batch_size: 256
-optimizer: {sgd: {lr: 0.1}}`, fashion(b), processes))
+optimizer: {sgd: {lr: 0.1}}`, fashion(b), processes)
+	python, file, planned := pytorch(b), jobtest.File(b, text), jobtest.Load(b, text)
+	roundOperations := processes * float64(planned.Operations(planned.Round(0, 0)[0]))
+	peak := peakOperations(b) * float64(runtime.NumCPU())
 	d := startDev(b, b.TempDir())
-	var rivalMB float64
+	var (
+		rivalMB float64
+		paces   []float64
+	)
 	byTurns(b, "rounds/s", func() float64 {
 		id := d.job("submit", file).ID
 		defer d.job("cancel", id)
-		return d.pace(id, warmUp, warmUp+rounds)
+		paces = append(paces, d.pace(id, warmUp, warmUp+rounds))
+		return paces[len(paces)-1]
 	}, func() float64 {
 		var (
 			ranks      [processes]*exec.Cmd
@@ -92,6 +100,7 @@ optimizer: {sgd: {lr: 0.1}}`, fashion(b), processes))
 	b.ReportMetric(d.leader().peakMB(b), "leader-MB")
 	b.ReportMetric(workerMB, "worker-MB")
 	b.ReportMetric(rivalMB, "pytorch-MB")
+	b.ReportMetric(median(paces)*roundOperations/peak, "share-of-peak")
 }
 
 func BenchmarkTenThousandRounds(b *testing.B) {

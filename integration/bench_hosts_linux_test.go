@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -18,6 +19,12 @@ const smallLlama = `{"model_type": "llama", "vocab_size": 272, "max_position_emb
 // BenchmarkFineTuningAcrossHosts measures how much of their time workers compute, from behind NAT on slow and lossy
 // links. Each worker needs a core to itself, so the job has no audits.
 func BenchmarkFineTuningAcrossHosts(b *testing.B) {
+	for _, steps := range []int{64, 128} {
+		b.Run(fmt.Sprint("steps=", steps), func(b *testing.B) { tuneAcrossHosts(b, steps) })
+	}
+}
+
+func tuneAcrossHosts(b *testing.B, localSteps int) {
 	w := newWorld(b)
 	w.addCoordinators()
 	homes := []*machine{w.addHome("home-1"), w.addHome("home-2")}
@@ -28,18 +35,18 @@ func BenchmarkFineTuningAcrossHosts(b *testing.B) {
 	w.installProgram(w.machines...)
 	w.rollOut()
 	w.logIn()
-	jobs := &dev{t: b}
+	jobs, folder := &dev{t: b}, modeltest.FolderOf(b, smallLlama)
 	id := jobs.job("submit", jobtest.File(b,
-		modeltest.Job(modeltest.FolderOf(b, smallLlama), ", lora: {rank: 32}", modeltest.Chats(b, 4000), "")+`
+		modeltest.Job(folder, ", lora: {rank: 32}", modeltest.Chats(b, 4000), "")+fmt.Sprintf(`
 rounds: 1000
 slots: 2
 min_workers: 2
 batch_size: 2
-local: {steps: 64}
+local: {steps: %d}
 encoding: one_bit
 validate_every: 0
 aggregation: mean
-audit_rate: 0`)).ID
+audit_rate: 0`, localSteps))).ID
 	jobs.await(id, 1, time.Second)
 	for _, m := range homes {
 		m.link.Set(homeLink)

@@ -93,6 +93,8 @@ func operationsOf(r bench.Result) float64 {
 		return r.Rate * 1e9
 	case "krum16", "krum64": // a multiply-add for each pair of updates and each of a million values
 		return r.Rate * float64(r.Size*(r.Size+1)) * 1e6
+	case "generate": // a multiply-add for each token and each of 135 million weights, without the prompt
+		return r.Rate * 2 * 135e6
 	default:
 		return r.OperationsPerSecond
 	}
