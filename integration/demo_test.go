@@ -4,9 +4,11 @@ package integration
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -26,6 +28,11 @@ func TestDemo(t *testing.T) {
 	cmd := exec.Command(program, "demo", "--json")
 	cmd.Dir, cmd.Env = scratch, append(os.Environ(), "TMPDIR="+scratch, "HOME="+scratch)
 	got := decode[demo](t, output(t, cmd))
+	// The second cheat is honest until round 100, so the story must not have it caught in an earlier round.
+	story := fmt.Sprint(cmd.Stderr)
+	if !regexp.MustCompile(`round \d{3}: an audit catches worker-2`).MatchString(story) {
+		t.Errorf("the story is:\n%s", story)
+	}
 	if got.ModelHash != digitsHash || got.ReferenceHash != digitsHash || got.TestAccuracy < 0.89 ||
 		got.KilledLeader == "" {
 		t.Errorf("%+v", got)

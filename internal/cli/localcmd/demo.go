@@ -182,9 +182,8 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 		if err != nil {
 			break
 		}
-		for _, peer := range job.GetConvicted()[len(before.GetConvicted()):] {
-			d.event("round %d: an audit catches %s. It is banned, and its work is undone: back to round %d.",
-				before.GetRound(), d.name(peer), job.GetSealedRound())
+		if err := d.tellConvictions(ctx, job, job.GetConvicted()[len(before.GetConvicted()):]); err != nil {
+			return job, err
 		}
 		d.Progress.Show(int(job.GetRound()), int(job.GetRounds()), job.GetTrainLoss())
 		switch round := job.GetRound(); {
@@ -200,6 +199,28 @@ func (d *demo) train(ctx context.Context) (*assayv1.Job, error) {
 		d.event("round %d: the job has %s.", job.GetRound(), jobcmd.StateName(job))
 	}
 	return job, err
+}
+
+// tellConvictions prints a line for each of these newly convicted peers. It takes the rounds from the job's history,
+// since a poll of the job may miss the rounds that a conviction has undone.
+func (d *demo) tellConvictions(ctx context.Context, job *assayv1.Job, peers []string) error {
+	if len(peers) == 0 {
+		return nil
+	}
+	history, err := client.Call(ctx, d.cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.GetJobHistory,
+		&assayv1.GetJobHistoryRequest{Id: job.GetId()})
+	for _, incident := range history.GetIncidents() {
+		if !slices.Contains(peers, incident.GetPeerId()) {
+			continue
+		}
+		undone := ""
+		if incident.BackTo != nil {
+			undone = fmt.Sprintf(", and its work is undone: back to round %d", incident.GetBackTo())
+		}
+		d.event("round %d: an audit catches %s. It is banned%s.",
+			incident.GetRound(), d.name(incident.GetPeerId()), undone)
+	}
+	return err
 }
 
 // killLeader kills the process of the coordinator that leads. It does nothing while there is no leader.
