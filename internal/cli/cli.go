@@ -81,6 +81,9 @@ func reportFailure(a *app.App, cmd *cobra.Command, err error) int {
 	switch {
 	case code == codes.Unavailable && !a.Secured() && !client.BlamesTLS(err):
 		message += "; check --coordinator, or start a cluster with assay dev"
+	case code == codes.Unavailable && a.Target.NamesLogin(message):
+		message += "; that is the cluster of your stored login, and --coordinator " + client.DefaultAddr +
+			" reaches one on this machine"
 	case status.Code(err) == codes.Canceled || errors.Is(err, context.Canceled):
 		message = "interrupted"
 	case !a.Started:

@@ -68,6 +68,20 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 	}
 }
 
+func TestASilentClusterIsSaidToBeThatOfTheLogin(t *testing.T) {
+	ports, err := loopback.Reserve(1, 0)
+	jobtest.Check(t, err)
+	defer ports.Release()
+	join := "assay://" + ports.Addrs()[0] + "/" + strings.Repeat("ab", 32)
+	args := []string{"job", "list", "--context", jobtest.File(t, `{"join": "`+join+`"}`)}
+	if _, _, stderr := execute(t, args...); !strings.Contains(stderr, "your stored login") {
+		t.Errorf("with only a login: %s", stderr)
+	}
+	if _, _, stderr := execute(t, append(args, "--join", join)...); strings.Contains(stderr, "your stored login") {
+		t.Errorf("with --join: %s", stderr)
+	}
+}
+
 func TestAJobsJSONHasItsFixedFields(t *testing.T) {
 	_, result, _ := execute(t, "train", jobtest.File(t, tinyJob), "--out", t.TempDir())
 	for _, field := range strings.Fields(`id state reason round rounds model_hash train_loss test_loss test_accuracy

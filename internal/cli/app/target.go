@@ -104,6 +104,12 @@ func (a *App) Secured() bool {
 	return join != nil
 }
 
+// NamesLogin reports whether only the stored login has chosen the cluster, and a message names that cluster's address.
+func (t Target) NamesLogin(message string) bool {
+	_, join, _ := t.Stored() // Connect has reported any error
+	return t.Join == "" && len(t.Coordinators) == 0 && join != nil && strings.Contains(message, join.Addrs[0])
+}
+
 // Describe returns the addresses at which a command looks for its cluster, as text for a message.
 func (t Target) Describe() string {
 	join, _, _ := t.Resolve() // Connect has reported any error
