@@ -155,6 +155,8 @@ func TestABadRowIsAnErrorThatNamesItsLine(t *testing.T) {
 		{`"messages": [{"role": "assistant", "content": "a", "train": false}]`, "has the train false"},
 		{`"messages": [{"role": "user", "content": [{"type": "text"}]}]`, `a part without "text"`},
 		{`"messages": [null]`, `message 1: "role" is missing`},
+		{`"role": "user", "content": "q"`, "write each chat as one row"},
+		{`"from": "human", "value": "q"`, "write each chat as one row"},
 		{`"Sales report": "q"`, "set skip_lines"},
 		{`"messages": [` + answer + `], "input_ids": [1]`, "under ignore"},
 		{`"question": "q", "answer": "a"`, `"answer, question"`},

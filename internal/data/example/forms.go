@@ -64,6 +64,9 @@ func (e *Encoder) formOf(r row) (form, error) {
 			strings.Join(partial[0].columns, " and "), r.columns())
 	case r.has("text"):
 		return textForm, nil
+	case r.has("role") && r.has("content"), r.has("from") && r.has("value"):
+		return form{}, errors.New(`the row is a single message, or a bare list of them; write each chat as one row, ` +
+			`as in {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}`)
 	}
 	return form{}, fmt.Errorf("the row has %s, and needs messages, conversations, prompt and completion, instruction "+
 		"and output, text, or input_ids; name other columns with prompt and completion, or with text; "+
