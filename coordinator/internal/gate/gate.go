@@ -102,7 +102,8 @@ func refusal(c Caller, allowed audience) error {
 	case allowed == coordinators:
 		return status.Error(codes.PermissionDenied, "only this cluster's coordinators may make this call")
 	case kind == newKeys && allowed&peers != 0:
-		return status.Error(codes.Unauthenticated, "this key is not registered; assay register does that")
+		return status.Error(codes.Unauthenticated,
+			"this key is not registered yet; a running worker registers it, and so does assay register")
 	case kind == strangers && allowed&accounts != 0:
 		return status.Error(codes.Unauthenticated, "this call needs a token; assay login stores one")
 	case kind == strangers:
