@@ -19,9 +19,10 @@ import (
 
 // A cheat that keeps on is caught at its last task, if not before, so no draw decides these.
 func TestTheDemosJobUnderEveryAttack(t *testing.T) {
+	const lateVerifier = "guess:1@100"
 	attacks := []string{"alie:5@100,strength=1.5", "bit_flip:1@100,collude:1"}
 	if jobtest.Long() {
-		attacks = append(attacks, "slow:2", "slow:5@100", "lie:1", "guess:1@100", "silent:1")
+		attacks = append(attacks, "slow:2", "slow:5@100", "lie:1", lateVerifier, "silent:1")
 		for _, kind := range strings.Fields("sign_flip:%s noise:%s zero:%s stale:%s copy:%s label_flip:%s alie:%s " +
 			"ipm:%s nan:%s bit_flip:%s ipm:%s,strength=1e60") {
 			for _, who := range []string{"2", "2@100", "5", "5@100"} {
@@ -32,8 +33,13 @@ func TestTheDemosJobUnderEveryAttack(t *testing.T) {
 	for _, attack := range attacks {
 		t.Run(attack, func(t *testing.T) {
 			d, out := startDev(t, t.TempDir(), "--attack", attack), t.TempDir()
-			j := d.finish(d.job("submit", digitsFile).ID, digitsHash)
-			d.job("download", j.ID, "--out", out)
+			// The sealed tasks that a verifier confirmed before it turned bad are suspect, and the replay clears them.
+			var accept []string
+			if attack == lateVerifier {
+				accept = []string{"--accept-suspect-tasks"}
+			}
+			j := d.finish(d.job("submit", digitsFile).ID, digitsHash, accept...)
+			d.job(append([]string{"download", j.ID, "--out", out}, accept...)...)
 			if got := assay[job](t, "replay", out); got.ModelHash != digitsHash ||
 				got.TranscriptHash != j.TranscriptHash {
 				t.Errorf("the replay gave %+v", got)

@@ -239,7 +239,7 @@ func (d *dev) reach(id string, round int) (j job) {
 
 // finish waits for a job to end. The job must give the model with this hash, and every attacking worker must have been
 // convicted.
-func (d *dev) finish(id, hash string) job {
+func (d *dev) finish(id, hash string, waitFlags ...string) job {
 	d.t.Helper()
 	var cheats []string
 	for _, m := range d.all() {
@@ -247,7 +247,7 @@ func (d *dev) finish(id, hash string) job {
 			cheats = append(cheats, m.ID)
 		}
 	}
-	j := d.job("wait", id)
+	j := d.job(append([]string{"wait", id}, waitFlags...)...)
 	slices.Sort(cheats)
 	if j.ModelHash != hash || !slices.Equal(slices.Sorted(slices.Values(j.Convicted)), cheats) {
 		d.t.Errorf("hash %s and convicted %v, want %s and %v", j.ModelHash, j.Convicted, hash, cheats)
