@@ -41,10 +41,11 @@ var plantedBugs = []plantedBug{
 		new:  "time.Now(),",
 	},
 	{
-		name: "blobs are not checked", fault: "damage", breaks: fair,
+		// Manifests are still checked, since a damaged one would stall the job before any peer reads a shard.
+		name: "shards are not checked", fault: "damage", breaks: fair,
 		file: "internal/data/blobstore/store.go",
 		old:  "case blob.Sum(data) != h:",
-		new:  "case false:",
+		new:  "case blob.Sum(data) != h && len(data) > 0 && data[0] == '{':",
 	},
 	{
 		name: "a checkpoint loses the optimizer's state", fault: "kill", breaks: exact,
