@@ -35,28 +35,49 @@ type queryBlock struct {
 	from, to       int // the span of keys
 	// visible holds the range of keys that each query sees, counted from the start of the span.
 	visible [stride.AttentionBlock][2]int
-	scratch [3][]float32
+	scratch [2][]float32
 }
 
 var queryBlocks = sync.Pool{New: func() any { return new(queryBlock) }}
 
-// eachQueryBlock visits the blocks of queries of every head. The blocks of one head are visited in order, by one
-// thread.
+// eachQueryBlock visits the blocks of queries of every head. The blocks of one head are visited in order, and never two
+// at once.
 func (e *Engine) eachQueryBlock(a Attention, visit func(b *queryBlock)) {
-	alone := &Engine{simd: e.simd, threads: 1}
-	e.Spread(a.Batch*a.QueryHeads, 1, 4*LeastPerThread/(a.Queries*a.Keys*a.Width), func(lo, hi int) {
+	type progress struct{ head, firstQuery int }
+	alone, heads := &Engine{simd: e.simd, threads: 1}, a.Batch*a.QueryHeads
+	waiting := make(chan progress, heads)
+	for head := range heads {
+		waiting <- progress{head: head}
+	}
+	e.Spread(heads, 1, 4*LeastPerThread/(a.Queries*a.Keys*a.Width), func(int, int) {
 		b := queryBlocks.Get().(*queryBlock)
 		b.Attention, b.e = &a, alone
-		for head := lo; head < hi; head++ {
-			b.sequence, b.head = head/a.QueryHeads, head%a.QueryHeads
-			for b.first = 0; b.first < a.Queries; b.first += stride.AttentionBlock {
+		for at, found := takeIfAny(waiting); found; at, found = takeIfAny(waiting) {
+			b.sequence, b.head = at.head/a.QueryHeads, at.head%a.QueryHeads
+			for b.first = at.firstQuery; b.first < a.Queries; b.first += stride.AttentionBlock {
 				b.locate()
 				visit(b)
+				// Once too few heads are left for every thread to get another, the last heads take turns, so that all
+				// threads end together.
+				if left := len(waiting); left > 0 && left < e.threads {
+					waiting <- progress{at.head, b.first + stride.AttentionBlock}
+					break
+				}
 			}
 		}
 		b.Attention = nil
 		queryBlocks.Put(b)
 	})
+}
+
+// takeIfAny receives from a channel without waiting.
+func takeIfAny[T any](c chan T) (value T, found bool) {
+	select {
+	case value = <-c:
+		return value, true
+	default:
+		return value, false
+	}
 }
 
 // locate works out which keys the block's queries see.
@@ -177,11 +198,5 @@ func (e *Engine) AttendGrad(g AttentionGradients, a Attention) {
 
 // addToKeys adds, to each of the span's rows of totals, the block's rows of byQuery weighted by that key's factors.
 func (b *queryBlock) addToKeys(totals []float32, factors Matrices, byQuery []float32) {
-	share := b.matrix(2, b.to-b.from, b.Width)
-	b.e.Product(share, factors.Transposed(), b.byQuery(byQuery), nil)
-	totals = totals[b.byKey(totals, b.QueryHeads).Origin:]
-	for key := range b.to - b.from {
-		total := totals[key*b.QueryHeads*b.Width:][:b.Width]
-		b.e.Add(total, total, share.Data[key*b.Width:])
-	}
+	b.e.addProduct(b.byKey(totals, b.QueryHeads), factors.Transposed(), b.byQuery(byQuery))
 }

@@ -42,6 +42,7 @@ type (
 		a, b, c          Matrices
 		m, k, n          int
 		colBias, rowBias []float32
+		adds             bool // whether the first block's sums are added to c, as those of later blocks always are
 	}
 	region struct{ matrix, row0, row1, col0, col1 int }
 )
@@ -52,7 +53,16 @@ type (
 // Each dot product runs in blocks of 256. A block is one fused multiply-add chain from +0 in ascending k, block sums
 // are added in ascending order, and the bias is added last.
 func (e *Engine) Product(c, a, b Matrices, bias []float32) {
-	p := &product{a: a, b: b, c: c, m: a.Rows.Size(), k: a.Cols.Size(), n: b.Cols.Size(), colBias: bias}
+	e.multiply(&product{a: a, b: b, c: c, colBias: bias})
+}
+
+// addProduct is Product without a bias, except that it adds each block's sums to the values that c already has.
+func (e *Engine) addProduct(c, a, b Matrices) { e.multiply(&product{a: a, b: b, c: c, adds: true}) }
+
+// multiply works out a product's sizes, and computes it.
+func (e *Engine) multiply(p *product) {
+	a, b, c := p.a, p.b, p.c
+	p.m, p.k, p.n = a.Rows.Size(), a.Cols.Size(), b.Cols.Size()
 	checkBounds(a.Data, a.Origin, &p.a)
 	checkBounds(c.Data, c.Origin, &p.c)
 	if b.isNarrow() {
@@ -64,7 +74,7 @@ func (e *Engine) Product(c, a, b Matrices, bias []float32) {
 	leastPerThread := 1 << 20 // multiply-adds
 	switch {
 	case e.simd == nil:
-	case p.isVector():
+	case p.isVector() && !p.adds:
 		compute, leastPerThread = func(r region) { p.byVector(e, r) }, 2*LeastPerThread
 	default:
 		if other := p.transposed(); !b.isNarrow() && other.cost(e.simd) < p.cost(e.simd) {
@@ -93,7 +103,7 @@ func (p *product) transposed() product {
 	return product{
 		a: p.b.Transposed(), b: p.a.Transposed(), c: p.c.Transposed(),
 		m: p.n, k: p.k, n: p.m,
-		colBias: p.rowBias, rowBias: p.colBias,
+		colBias: p.rowBias, rowBias: p.colBias, adds: p.adds,
 	}
 }
 
@@ -130,7 +140,7 @@ func (p *product) plain(r region) {
 					extend(chains[:cols], float64(a.data[aRow+col]), &panel[k])
 				}
 				for j, col := range c.cols {
-					if k0 > 0 {
+					if k0 > 0 || p.adds {
 						chains[j] = c.data[cRow+col] + chains[j]
 					}
 					if p.colBias != nil && k0+depth == p.k {

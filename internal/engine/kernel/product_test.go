@@ -77,6 +77,7 @@ func TestProductFollowsTheRule(t *testing.T) {
 			if rng.IntN(2) == 0 {
 				bias = values(rng, s[0]*n)
 			}
+			adds := bias == nil && k <= blockK && rng.IntN(2) == 0
 			want := slices.Clone(c.Data) // the gaps in c must stay untouched
 			aDepth, bDepth := a.Cols.Fill(make([]int, k), 0), b.Rows.Fill(make([]int, k), 0)
 			for entry := range s[0] * m * n {
@@ -85,10 +86,16 @@ func TestProductFollowsTheRule(t *testing.T) {
 				sum := dotOf(k, func(k int) (float32, float32) { return a.Data[row+aDepth[k]], b.Data[col+bDepth[k]] })
 				if bias != nil {
 					sum += bias[batch*n+j]
+				} else if adds {
+					sum += c.Data[at(c, batch, i, j)]
 				}
 				want[at(c, batch, i, j)] = sum
 			}
-			e.Product(c, a, b, bias)
+			if adds {
+				e.addProduct(c, a, b)
+			} else {
+				e.Product(c, a, b, bias)
+			}
 			requireSameBits(t, fmt.Sprint(a.Matrices, b.Matrices, c.Matrices), c.Data, want)
 		}
 	})

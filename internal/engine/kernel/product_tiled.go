@@ -127,8 +127,13 @@ func (t *part) compute() {
 			t.direct -= cols % width
 		}
 	}
+	staged := t.c
+	staged.cols = staged.cols[t.direct:]
 	if t.direct < cols {
 		t.staging = t.panels(0, rows, cols-t.direct, width, t.tables[4][:], t.tables[5][:])
+		if p.adds {
+			t.e.move(t.workspace, t.staging, staged)
+		}
 	}
 	band := evenly(rows, bandRows, 24)
 	t.packed = t.panels(1, min(p.k, blockK), cols, width, t.tables[6][:], t.tables[6][blockK:])
@@ -143,8 +148,7 @@ func (t *part) compute() {
 		}
 	}
 	if t.direct < cols {
-		t.c.cols = t.c.cols[t.direct:]
-		t.e.move(t.workspace, t.c, t.staging)
+		t.e.move(t.workspace, staged, t.staging)
 	}
 }
 
@@ -156,6 +160,10 @@ func (t *part) band(from, to, k int) {
 		a = t.packedBand(a)
 	}
 	aRows, last := t.whole(a.rows), k+len(a.cols) == t.k
+	resumed := k
+	if t.adds {
+		resumed = 1
+	}
 	var colBias, rowBias *float32
 	if last && t.rowBias != nil {
 		bias := t.buffer(3, len(aRows))
@@ -175,6 +183,6 @@ func (t *part) band(from, to, k int) {
 			colBias = &bias[0]
 		}
 		t.tiles[(cols-1)/t.lanes](&a.data[a.origin], aRows, a.cols, &t.packed.data[t.packed.cols[j]],
-			&c.data[c.origin+c.cols[column]], &t.whole(c.rows[from:to])[0], k, colBias, rowBias)
+			&c.data[c.origin+c.cols[column]], &t.whole(c.rows[from:to])[0], resumed, colBias, rowBias)
 	}
 }
