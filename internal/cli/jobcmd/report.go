@@ -237,7 +237,7 @@ func (a *commands) reportJob(j *assayv1.Job) error {
 		if j.GetTasks() == 0 {
 			return
 		}
-		t.Row("checks\t%d audits of %d tasks, redone ones included; rewinds: %d",
+		t.Row("checks\t%d audits, for %d accepted results, redone ones included; rewinds: %d",
 			j.GetAudits(), j.GetTasks(), j.GetRewinds())
 		describeCoverage(t, j.GetCoverage())
 		t.Row("tolerates\t%d of its workers being dishonest, by its rule or its guard", j.GetToleratedWorkers())

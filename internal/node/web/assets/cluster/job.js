@@ -216,7 +216,7 @@ function auditsCard(job, { incidents, names }, showRound) {
         coverage && `${percent(recomputed / tasks)}: ${count(recomputed)} of the ${count(tasks)} tasks in the model`,
       ],
       ["Chance of escape", escapes],
-      ["Audits", `${count(job.audits)} of ${plural(Number(job.tasks), "task")}, redone ones included`],
+      ["Audits", `${count(job.audits)}, for ${plural(Number(job.tasks), "accepted result")}, redone ones included`],
       ["Rewinds", String(job.rewinds)],
       ["Withstands", `${plural(job.tolerated_workers, "dishonest worker")}, by its rule or its guard`],
     ),
