@@ -101,7 +101,7 @@ function charts(job, { losses, validations, incidents }) {
         footnote(
           job.spec?.validate_every
             ? `It is validated every ${plural(job.spec.validate_every, "round")}.`
-            : "An accuracy curve needs validation rows in the dataset.",
+            : "A validation curve needs validation rows in the dataset.",
         ),
     ),
     accuracies.length > 1 &&

@@ -24,10 +24,11 @@ function quoteDetails(q, escrow) {
   const deposit = h("a", { href: "#/money" }, "Deposit more");
   const sameJob = h("a", { href: `#/jobs/${q.same_job_id}` }, "the very same job");
   const shortfall = BigInt(escrow) < BigInt(q.least) ? "will" : BigInt(escrow) < BigInt(q.total) ? "may" : "";
+  const sum = roundedXMR(escrow, true);
   return [
     isFree
       ? h("p", "", "This cluster charges nothing.")
-      : h("p", "", h("span", "answer", roundedXMR(escrow, true)), ` ${unit} at most`),
+      : h("p", "", h("span", sum.length > 10 ? "answer lengthy" : "answer", sum), ` ${unit} at most`),
     facts(
       ["Tokens", q.tokens !== "0" && count(q.tokens)],
       ["Time", timeOf(q)],
