@@ -69,9 +69,10 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 		"../internal/engine/kernel", "../internal/engine/training"}
 	if jobtest.Long() {
 		runners["GOAMD64=v3"] = "env"
-		args = []string{"-v", "-timeout", "1h", "../internal/engine/kernel", "../internal/engine/graph/conformance",
-			"../internal/engine/training", "../internal/engine/aggregate", "../internal/data/ingest",
-			"../internal/engine/onnx"}
+		// The test of a cap on memory starts its own program again, which cannot be done under the emulator.
+		args = []string{"-v", "-timeout", "1h", "-skip", "UnderACapOnMemory", "../internal/engine/kernel",
+			"../internal/engine/graph/conformance", "../internal/engine/training", "../internal/engine/aggregate",
+			"../internal/data/ingest", "../internal/engine/onnx"}
 	}
 	for target, runner := range runners {
 		cmd := exec.Command("go", append([]string{"test", "-vet=off", "-exec", runner}, args...)...)
