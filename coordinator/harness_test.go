@@ -340,7 +340,9 @@ func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
 		t.Errorf("test %+v and loss %v, want %+v and %v", got, job.GetTrainLoss(), want.Test, want.Loss)
 	}
 	// The tasks that a convicted verifier confirmed for others stay in the model, and are marked as suspect.
-	if job.GetSuspectTasks() != 0 && !slices.ContainsFunc(cheats, func(p *process) bool {
+	// So do a cheat's sealed tasks in a job that cannot heal, and a slow run seals some before the conviction.
+	keepsSealed := len(cheats) > 0 && job.GetSpec().GetHealWindow() == 0
+	if job.GetSuspectTasks() != 0 && !keepsSealed && !slices.ContainsFunc(cheats, func(p *process) bool {
 		return s.c.record(p).GetRole() == assayv1.Role_ROLE_VERIFIER
 	}) {
 		t.Errorf("%d suspect tasks remain", job.GetSuspectTasks())
