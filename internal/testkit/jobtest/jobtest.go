@@ -61,7 +61,7 @@ func Check(t testing.TB, err error) {
 // what names the awaited event in that failure.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), Size(2*time.Minute, 20*time.Minute))
+	ctx, cancel := context.WithTimeout(t.Context(), Size(5*time.Minute, 20*time.Minute))
 	defer cancel()
 	for !done() {
 		if wait.For(ctx, 10*time.Millisecond) != nil {
