@@ -11,6 +11,7 @@ import (
 
 	"github.com/assay/assay/coordinator/internal/s3/s3test"
 	"github.com/assay/assay/internal/data/blobstore"
+	"github.com/assay/assay/internal/node/peer"
 	"github.com/assay/assay/internal/ops/backup"
 	"github.com/assay/assay/internal/testkit/idxtest"
 	"github.com/assay/assay/internal/testkit/jobtest"
@@ -103,6 +104,33 @@ func TestOnlyTheOwnerOfABucketDeletesFromIt(t *testing.T) {
 		_, err := live.Fetch(t.Context())(hash)
 		jobtest.Check(t, err)
 	}
+}
+
+func TestACheckpointThatHasLeftTheCacheIsDeletedWithItsJob(t *testing.T) {
+	store := s3test.Start(t)
+	c := newCluster(t, 1, free, func(config *Config) {
+		config.S3 = S3{URL: store.URL, LoginFile: jobtest.File(t, "key:secret"), CacheMiB: 1}
+		config.replicaTimes.UpkeepInterval = 50 * time.Millisecond
+	})
+	c.worker(peer.Honest)
+	// This model's checkpoint is larger than the cache, and its data is much smaller.
+	const text = "dataset: {source: %q}\nmodel: {mlp: {hidden: [600, 600]}}\nrounds: 1\nworkers: anyone"
+	s := c.submit(jobtest.Load(t, fmt.Sprintf(text, idxtest.Noise(t, 300, 10, 8))))
+	s.succeed()
+	isUncached := func(key string) bool {
+		_, err := os.Stat(filepath.Join(c.coordinators[0].dir, "blobs", filepath.Base(key)))
+		return err != nil
+	}
+	var checkpoint string
+	jobtest.Eventually(t, "the checkpoint to leave the cache", func() bool {
+		checkpoint = slices.MaxFunc(blobsIn(store), func(a, b string) int { return store.Size(a) - store.Size(b) })
+		return isUncached(checkpoint)
+	})
+
+	ask(t, c.Cluster, assayv1.NewJobServiceClient, assayv1.JobServiceClient.RemoveJob,
+		&assayv1.RemoveJobRequest{Id: s.id, RequestId: s.id})
+	// The grace period of an hour would outlast this wait.
+	jobtest.Eventually(t, "the checkpoint to leave the bucket", func() bool { return store.Size(checkpoint) == 0 })
 }
 
 func TestAnOutageDoesNotUseUpAnUploadsGrace(t *testing.T) {

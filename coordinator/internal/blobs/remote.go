@@ -139,15 +139,21 @@ func (r *s3Remote) tidy(ctx context.Context, cached []blobstore.Entry, ended end
 	}
 	room := r.cacheBytes
 	for _, entry := range slices.Backward(cached) {
-		_, safe := objects[entry.Hash]
+		uploaded, safe := objects[entry.Hash]
 		if referenced[entry.Hash] {
 			room -= entry.Size
 		}
-		if referenced[entry.Hash] && safe && room < 0 ||
-			!referenced[entry.Hash] && r.pastGrace(ended, entry.Hash, entry.Used) {
+		if referenced[entry.Hash] && safe && room < 0 {
+			err = errors.Join(err, r.Local.Evict(entry))
+			// Without a local copy, the blob's last use is its upload. A grace period that has ended stays ended.
+			if recorded, found := ended[entry.Hash]; found && recorded.Equal(entry.Used) {
+				r.recorded.CompareAndSwap(entry.Hash, recorded, uploaded)
+			}
+		} else if !referenced[entry.Hash] && r.pastGrace(ended, entry.Hash, entry.Used) {
 			err = errors.Join(err, r.Local.Evict(entry))
 		}
 	}
+	r.forgetRecorded(objects)
 	return err
 }
 

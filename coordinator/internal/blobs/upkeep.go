@@ -57,10 +57,19 @@ func (s *Store) pastGrace(ended endedGraces, hash blob.Hash, used time.Time) boo
 	return err == nil && served >= s.grace
 }
 
+// lastUse returns the time from which a blob's grace period runs. That is the last use of the local copy or, without a
+// local copy, the blob's upload to the S3 bucket. uploaded has the times of those uploads.
+func (s *Store) lastUse(hash blob.Hash, uploaded map[blob.Hash]time.Time) time.Time {
+	if used, local := s.Local.Used(hash); local {
+		return used
+	}
+	return uploaded[hash]
+}
+
 // forgetRecorded drops the notes that EndGrace made of blobs which are gone, or have been used since.
-func (s *Store) forgetRecorded() {
+func (s *Store) forgetRecorded(uploaded map[blob.Hash]time.Time) {
 	for hash, recorded := range s.recorded.Range {
-		if used, _ := s.Local.Used(hash.(blob.Hash)); !used.Equal(recorded.(time.Time)) {
+		if !s.lastUse(hash.(blob.Hash), uploaded).Equal(recorded.(time.Time)) {
 			s.recorded.CompareAndDelete(hash, recorded)
 		}
 	}
@@ -79,7 +88,6 @@ func (s *Store) Upkeep(ctx context.Context) {
 		if err := s.tidy(ctx, s.state.View); err != nil && ctx.Err() == nil {
 			s.log.Warn("blob upkeep is incomplete", "error", err)
 		}
-		s.forgetRecorded()
 		delay = s.upkeepInterval
 	}
 }
@@ -139,5 +147,6 @@ func (s *Store) tidy(ctx context.Context, view func(func(*state.Tx)) error) erro
 		}
 		delete(referenced, entry.Hash)
 	}
+	s.forgetRecorded(nil)
 	return errors.Join(err, s.hold(ctx, slices.Collect(maps.Keys(referenced))))
 }

@@ -64,6 +64,13 @@ func (s *Store) Keys() []string {
 	return slices.Sorted(maps.Keys(s.objects))
 }
 
+// Size returns the size of an object in bytes, or 0 if there is no such object.
+func (s *Store) Size(key string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.objects[key].data)
+}
+
 // Delete removes an object.
 func (s *Store) Delete(key string) {
 	s.mu.Lock()
