@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { optionsNamedIn } from "../assets/cluster/upload.js";
 import { fateOfId } from "../assets/kit/actions.js";
-import { ApiError } from "../assets/kit/api.js";
+import { ApiError, fieldError, messageOf } from "../assets/kit/api.js";
 import { fieldFor } from "../assets/kit/parts.js";
 
 test("an error goes to the nearest field that holds its path", () => {
@@ -12,6 +12,12 @@ test("an error goes to the nearest field that holds its path", () => {
   assert.equal(fieldFor("optimizer.adam.lr", names), "optimizer");
   assert.equal(fieldFor("rounds", names), undefined);
   assert.equal(fieldFor("", names), undefined);
+});
+
+test("a refused field is the subject of a problem that lacks one", () => {
+  assert.equal(messageOf(fieldError("budget", "is 0.1 XMR: too little")), "budget is 0.1 XMR: too little");
+  assert.equal(messageOf(fieldError("dataset", "the file is empty")), "dataset: the file is empty");
+  assert.equal(messageOf(new Error("budget: is unknown")), "budget: is unknown");
 });
 
 test("a refusal brings out the options that it names", () => {

@@ -25,8 +25,21 @@ export function fieldError(field, description) {
   return new ApiError({ code: "invalid_argument", message, field_violation: { field, description } });
 }
 
-/** @param {unknown} error */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+/**
+ * Reports whether the description of a field's problem lacks its subject, as "must be positive" does.
+ * @param {string} description
+ */
+export const lacksSubject = (description) => /^(is|must|needs|makes|has|comes|takes) /.test(description);
+
+/**
+ * Returns an error's message. A refused field becomes the subject of its problem, as in "budget is too small".
+ * @param {unknown} error
+ */
+export function messageOf(error) {
+  const { field, description = "" } = violationOf(error) ?? {};
+  const message = error instanceof Error ? error.message : String(error);
+  return lacksSubject(description) ? message.replace(`${field}: `, () => `${field} `) : message;
+}
 
 /**
  * Reports whether an error may pass by itself. A request that failed in this way may still have been carried out.

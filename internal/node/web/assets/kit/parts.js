@@ -1,7 +1,7 @@
 // This module has the building blocks that all pages share: cards, tables, forms and the header's controls.
 
 /** @import { Attributes, Child } from "./dom.js" */
-import { messageOf, violationOf } from "./api.js";
+import { lacksSubject, messageOf, violationOf } from "./api.js";
 import { h } from "./dom.js";
 import { capitalize, exactXMR, roundedXMR } from "./format.js";
 
@@ -179,8 +179,7 @@ export function showFieldError(form, error) {
  * wording, and a description that starts with any other word is shown as it is.
  * @param {string} description
  */
-const withSubject = (description) =>
-  capitalize(description.replace(/^(is|must|needs|makes|has|comes|takes) /, "it $1 "));
+const withSubject = (description) => capitalize(lacksSubject(description) ? `it ${description}` : description);
 
 /**
  * Returns a form that calls act with its values when it is submitted, and ignores submissions while act is running. The
