@@ -73,6 +73,7 @@ func TestAnOutsizedUpdateIsConvictedBeforeItIsSealed(t *testing.T) {
 				c := newCluster(t, 1, free)
 				cheat := shape.staff(c, forgeOnce(20, forge))
 				s := c.submit(small(t, shape.settings+unhealable))
+				s.honestRounds = 20
 				s.await("the conviction", conviction)
 				c.worker(peer.Honest)
 				s.succeed(cheat)
@@ -97,6 +98,7 @@ func TestEveryOutsizedAttackIsConvictedBeforeItIsSealed(t *testing.T) {
 				accomplice := c.attackers(1, "collude"+ring)
 				c.workers(shape.honest, peer.Honest)
 				s := c.submit(small(t, shape.settings+unhealable))
+				s.honestRounds = 20
 				s.await("the conviction", conviction)
 				c.worker(peer.Honest)
 				s.succeed(append(cheat, accomplice...)...)

@@ -258,6 +258,9 @@ type submitted struct {
 	*jobtest.Job
 	c  *cluster
 	id string
+	// honestRounds is for a job that cannot heal, and says in how many rounds its cheat is honest at first. A slow run
+	// seals some of those rounds before the conviction, and the cheat's tasks in them are then marked as suspect.
+	honestRounds uint64
 }
 
 // small returns a job whose tasks take almost no time, and which any worker may see. Its test set has 10 rows.
@@ -340,9 +343,8 @@ func (s *submitted) succeed(cheats ...*process) *assayv1.Job {
 		t.Errorf("test %+v and loss %v, want %+v and %v", got, job.GetTrainLoss(), want.Test, want.Loss)
 	}
 	// The tasks that a convicted verifier confirmed for others stay in the model, and are marked as suspect.
-	// So do a cheat's sealed tasks in a job that cannot heal, and a slow run seals some before the conviction.
-	keepsSealed := len(cheats) > 0 && job.GetSpec().GetHealWindow() == 0
-	if job.GetSuspectTasks() != 0 && !keepsSealed && !slices.ContainsFunc(cheats, func(p *process) bool {
+	mostSuspect := s.honestRounds * uint64(job.GetSpec().GetSlots())
+	if job.GetSuspectTasks() > mostSuspect && !slices.ContainsFunc(cheats, func(p *process) bool {
 		return s.c.record(p).GetRole() == assayv1.Role_ROLE_VERIFIER
 	}) {
 		t.Errorf("%d suspect tasks remain", job.GetSuspectTasks())

@@ -69,13 +69,17 @@ func TestOtherTargetsGiveTheGoldenHashes(t *testing.T) {
 		"../internal/engine/kernel", "../internal/engine/training"}
 	if jobtest.Long() {
 		runners["GOAMD64=v3"] = "env"
-		// The test of a cap on memory starts its own program again, which cannot be done under the emulator.
-		args = []string{"-v", "-timeout", "1h", "-skip", "UnderACapOnMemory", "../internal/engine/kernel",
+		args = []string{"-v", "-timeout", "1h", "../internal/engine/kernel",
 			"../internal/engine/graph/conformance", "../internal/engine/training", "../internal/engine/aggregate",
 			"../internal/data/ingest", "../internal/engine/onnx"}
 	}
 	for target, runner := range runners {
-		cmd := exec.Command("go", append([]string{"test", "-vet=off", "-exec", runner}, args...)...)
+		flags := []string{"test", "-vet=off", "-exec", runner}
+		if runner != "env" {
+			// The test of a cap on memory starts its own program again, which cannot be done under the emulator.
+			flags = append(flags, "-skip", "UnderACapOnMemory")
+		}
+		cmd := exec.Command("go", append(flags, args...)...)
 		cmd.Env = append(os.Environ(), target, "ASSAY_TEST_LONG=")
 		out := output(t, cmd)
 		for _, test := range []string{"TestGoldenHashes/resnet", "TestGoldenHashesOfPretrainedModels/llama"} {
