@@ -287,7 +287,8 @@ func (d *demo) summarize(
 		t.Row("")
 		t.Row("Test accuracy\t%.1f%% of 1,000 digits that it never saw; always guessing one digit gets %.1f%%",
 			100*job.GetTestAccuracy(), 100*job.GetBaseline().GetTestAccuracy())
-		t.Row("Audits\t%d of %d tasks were recomputed", job.GetAudits(), job.GetTasks())
+		t.Row("Audits\t%d of the %d tasks in the model were recomputed", job.GetCoverage().GetRecomputed(),
+			job.GetCoverage().GetTasks())
 		t.Row("Cluster's model\t%s", job.GetModelHash())
 		t.Row("One process's\t%s", reference.GetModelHash())
 		if d.check(job, reference, books) == nil {
