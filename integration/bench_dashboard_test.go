@@ -145,7 +145,7 @@ func BenchmarkPagesOpenInALargeCluster(b *testing.B) {
 		{"test", "jobs/" + ids[0] + "/test", "#column-0"},
 		{"chat", "jobs/" + tuning + "/chat", "#message"},
 		{"new", "new?dataset=plants", quoted},
-		{"again", "new?from=" + oldest, quoted}, // It takes several quotes.
+		{"again", "new?from=" + oldest, quoted}, // This page asks for several quotes.
 		{"data", "data", "td"},
 		{"dataset", "datasets/plants", "td"},
 		{"model", "models/" + base.Hash, ".facts"},

@@ -40,14 +40,11 @@ func (s jobService) findSameJob(ctx context.Context, r *assayv1.QuoteJobRequest,
 ) (string, error) {
 	isScalingGiven := r.GetExtension() != nil || r.GetSpec().GetDataset().GetNormalizeLabels() != nil
 	if quoted.GetDataset().GetNormalizeLabels() == nil || isScalingGiven {
-		return s.latestSuccess(ctx, quoted, jobspec.SameJob)
+		return s.latestSuccess(ctx, quoted, false)
 	}
 	// A quote reads no shard, so it has only guessed how the labels are scaled. The cluster holds the shards if an
 	// earlier job is the same in all else, and only then are they read.
-	id, err := s.latestSuccess(ctx, proto.CloneOf(quoted), func(quoted, earlier *assayv1.JobSpec) bool {
-		quoted.Dataset.NormalizeLabels = earlier.GetDataset().GetNormalizeLabels()
-		return jobspec.SameJob(quoted, earlier)
-	})
+	id, err := s.latestSuccess(ctx, quoted, true)
 	if id == "" || err != nil {
 		return "", err
 	}
@@ -55,14 +52,15 @@ func (s jobService) findSameJob(ctx context.Context, r *assayv1.QuoteJobRequest,
 	if err != nil {
 		return "", err
 	}
-	return s.latestSuccess(ctx, p.spec, jobspec.SameJob)
+	return s.latestSuccess(ctx, p.spec, false)
 }
 
 // latestSuccess returns the id of the latest job of the caller's own account that has succeeded, has no suspect task,
-// and whose spec has the fingerprint of wanted and matches it. It returns "" if there is none.
-func (s jobService) latestSuccess(
-	ctx context.Context, wanted *assayv1.JobSpec, matches func(wanted, earlier *assayv1.JobSpec) bool,
+// and is the same job as wanted. With anyScaling, the job may scale its labels in another way. It returns "" if there
+// is no such job.
+func (s jobService) latestSuccess(ctx context.Context, wanted *assayv1.JobSpec, anyScaling bool,
 ) (found string, err error) {
+	wanted = proto.CloneOf(wanted)
 	fingerprint := jobspec.Fingerprint(wanted)
 	err = s.node.State.View(func(tx *state.Tx) {
 		for id := range tx.JobIDsOf(gate.CallerOf(ctx).Account, math.MaxUint64) {
@@ -71,7 +69,10 @@ func (s jobService) latestSuccess(
 			}
 			job := tx.Job(id).GetStatus()
 			isSound := job.GetState() == assayv1.JobState_JOB_STATE_SUCCEEDED && job.GetSuspectTasks() == 0
-			if isSound && matches(wanted, job.GetSpec()) {
+			if anyScaling {
+				wanted.Dataset.NormalizeLabels = job.GetSpec().GetDataset().GetNormalizeLabels()
+			}
+			if isSound && jobspec.SameJob(wanted, job.GetSpec()) {
 				found = id
 				return
 			}

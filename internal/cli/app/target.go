@@ -104,7 +104,8 @@ func (a *App) Secured() bool {
 	return join != nil
 }
 
-// NamesLogin reports whether only the stored login has chosen the cluster, and a message names that cluster's address.
+// NamesLogin reports whether an error's message names the address of the stored login's cluster, while no flag has
+// chosen a cluster. The user may then not know which cluster the command has called.
 func (t Target) NamesLogin(message string) bool {
 	_, join, _ := t.Stored() // Connect has reported any error
 	return t.Join == "" && len(t.Coordinators) == 0 && join != nil && strings.Contains(message, join.Addrs[0])

@@ -42,7 +42,8 @@ type (
 		a, b, c          Matrices
 		m, k, n          int
 		colBias, rowBias []float32
-		adds             bool // whether the first block's sums are added to c, as those of later blocks always are
+		// adds is set if the product is added to the values that c holds. Otherwise the product replaces them.
+		adds bool
 	}
 	region struct{ matrix, row0, row1, col0, col1 int }
 )

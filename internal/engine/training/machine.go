@@ -11,8 +11,8 @@ type Machine struct {
 	// Engine decodes rows and takes optimizer steps. If Device is nil, Engine also runs the model.
 	Engine *kernel.Engine
 	Device Device
-	// SpareBytes is the memory up to which a job may grow on the CPU if it then runs faster. With 0, a task takes only
-	// its TaskBytes, which is what a leader counts on when it gives a peer a job.
+	// SpareBytes is the memory that a job may take on the CPU to keep its activations instead of recomputing them.
+	// If SpareBytes is 0, a task takes only the job's TaskBytes, which the leader counts on when it gives a peer a job.
 	SpareBytes int64
 }
 
