@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,11 +40,29 @@ type network struct {
 	secrets []string
 }
 
+// newNetwork returns a network in an empty folder, with free addresses for the hosts that the manual names.
+func newNetwork(t *testing.T) *network {
+	examples, err := filepath.Abs("../examples")
+	jobtest.Check(t, err)
+	n := &network{t: t, dir: t.TempDir(), addrs: freeAddrs(t, 7), running: map[string]*exec.Cmd{}}
+	n.fill = map[string]string{
+		"a.example.org:7400": n.addrs[0], "a.example.org": n.addrs[0],
+		"b.example.org": n.addrs[1], "c.example.org": n.addrs[2],
+		"d.example.org:7400": n.addrs[6], "d.example.org": n.addrs[6],
+		"ADDRESS": someAddress, "examples/": examples + "/",
+	}
+	t.Cleanup(func() {
+		if log := n.read("errors.log"); t.Failed() {
+			t.Log(log[max(len(log)-20000, 0):])
+		}
+	})
+	return n
+}
+
 func (n *network) command(who, line string) *exec.Cmd {
 	var pairs []string
-	for _, placeholder := range []string{"d.example.org:7400", "d.example.org", "a.example.org:7400", "a.example.org",
-		"b.example.org", "c.example.org", "VERIFIER_INVITATION", "ACCOUNT_INVITATION", "JOIN", "ADDRESS", "TOKEN",
-		"examples/"} {
+	// In this order, a placeholder comes before any shorter one with which it starts.
+	for _, placeholder := range slices.Backward(slices.Sorted(maps.Keys(n.fill))) {
 		pairs = append(pairs, placeholder, n.fill[placeholder])
 	}
 	cmd := exec.Command("sh", "-c", "exec "+strings.NewReplacer(pairs...).Replace(line))
@@ -145,20 +164,7 @@ func (n *network) expiry(addr string) time.Time {
 
 func TestANetworkSetUpFromTheManual(t *testing.T) {
 	need(t, "grpcurl")
-	examples, err := filepath.Abs("../examples")
-	jobtest.Check(t, err)
-	n := &network{t: t, dir: t.TempDir(), addrs: freeAddrs(t, 7), running: map[string]*exec.Cmd{}}
-	n.fill = map[string]string{
-		"a.example.org:7400": n.addrs[0], "a.example.org": n.addrs[0], "b.example.org": n.addrs[1],
-		"c.example.org":      n.addrs[2],
-		"d.example.org:7400": n.addrs[6], "d.example.org": n.addrs[6], "ADDRESS": someAddress, "examples/": examples +
-			"/",
-	}
-	t.Cleanup(func() {
-		if log := n.read("errors.log"); t.Failed() {
-			t.Log(log[max(len(log)-20000, 0):])
-		}
-	})
+	n := newNetwork(t)
 	// The model's hash comes once from the job's report, and once from grpcurl.
 	if out := n.follow("security.md"); strings.Count(out, digitsHash) != 2 {
 		t.Fatalf("want %s twice in:\n%s", digitsHash, out)
