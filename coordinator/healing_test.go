@@ -220,6 +220,7 @@ func TestAPardonedWorkerWorksAgain(t *testing.T) {
 	})
 	s := c.submit(small(t, "rounds: 20"))
 	s.await("the conviction", conviction)
+	faulty.refused("banned")
 	pardon := func() error {
 		_, err := assayv1.NewClusterServiceClient(c.dial(0)).PardonPeer(t.Context(),
 			&assayv1.PardonPeerRequest{PeerId: faulty.id})

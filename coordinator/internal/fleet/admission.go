@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/assay/assay/coordinator/internal/replicapb"
 	"github.com/assay/assay/coordinator/internal/schedule"
 	"github.com/assay/assay/coordinator/internal/state"
 	assayv1 "github.com/assay/assay/proto/assay/v1"
@@ -20,12 +19,11 @@ const maxPeers = 4096
 
 // checkBanned returns the error to send to a peer that is banned or has just been convicted, or nil.
 func (f *Fleet) checkBanned(s *session) error {
-	record := s.record
-	if f.convicts[s.id] {
-		record = &replicapb.Peer{Banned: true}
-	}
-	if why := state.Shutout(record); why != "" {
+	if why := state.Shutout(s.record); why != "" {
 		return status.Error(codes.PermissionDenied, why)
+	} else if f.convicts[s.id] {
+		// The ban is lost if this leader fails before it is committed, so the peer must not exit yet.
+		return status.Error(codes.Unavailable, "an audit disputes a result that this key signed")
 	}
 	return nil
 }
