@@ -88,7 +88,7 @@ test: ## Run the tests, in their short forms
 test-race: ## Run the concurrent packages under the race detector (needs a C compiler)
 	go test -p 2 -race -short -timeout 30m $(CONCURRENT)
 
-test-long: ## Run the tests at full size (needs Fashion-MNIST, PyTorch, Monero, CUDA, Chromium, SeaweedFS, sshd, strace, grpcurl and qemu; allow two hours)
+test-long: ## Run the tests at full size (docs/testing.md lists what they need; allow three hours on two cores)
 	ASSAY_TEST_LONG=1 go test -p 1 -count 1 -timeout 90m ./...
 
 chaos: ## Run a fault campaign on real processes, as in make chaos SEED=7 FAULTS=200 (needs Linux)
