@@ -143,11 +143,23 @@ func TestTheREADMETunesALanguageModel(t *testing.T) {
 		t.Fatal("assay train printed no hash")
 	}
 	wantSaid(t, outputs, map[string]string{"assay job submit": hash, "assay predict": "elect a new leader"})
+
+	// The README's merge is rounded to the base's 16 bits, so only a merge in float32 can have the adapter's logits.
+	n.run("reader", "assay model merge runs/fine-tune --out unrounded --dtype float32")
 	const load = `import peft, torch, transformers
 merged = transformers.AutoModelForCausalLM.from_pretrained("merged", dtype=torch.float32)
+unrounded = transformers.AutoModelForCausalLM.from_pretrained("unrounded", dtype=torch.float32)
 tuned = peft.AutoPeftModelForCausalLM.from_pretrained("runs/fine-tune", dtype=torch.float32)
-tokens = transformers.AutoTokenizer.from_pretrained("merged")("A worker computes", return_tensors="pt")
-torch.testing.assert_close(merged(**tokens).logits, tuned(**tokens).logits, atol=1e-3, rtol=0)`
+tokenizer = transformers.AutoTokenizer.from_pretrained("merged")
+tokens = tokenizer("A worker computes", return_tensors="pt")
+torch.testing.assert_close(unrounded(**tokens).logits, tuned(**tokens).logits, atol=1e-3, rtol=0)
+rounded = {name: weights.bfloat16().float() for name, weights in unrounded.state_dict().items()}
+torch.testing.assert_close(merged.state_dict(), rounded, atol=0, rtol=0)
+
+chat = [{"role": "user", "content": "What happens if the leader fails?"}]
+prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt", return_dict=True)
+answer = tokenizer.decode(merged.generate(**prompt, do_sample=False, max_new_tokens=40)[0])
+assert "elect a new leader" in answer, answer`
 	n.runPython(jobtest.Python(t, "peft", "transformers"), load)
 }
 
