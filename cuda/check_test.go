@@ -139,14 +139,25 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 		{"a count of blocks that is not reset", "merged.cuh", "arrived, at.part.blocks - 1)", "arrived, ~0u)", "norms"},
 		{"no barrier between pieces", "merged.cuh", "__syncthreads();  // the block has ended", "//", "light work"},
 		{"no barrier in a strip's sum", "merged.cuh", "__syncthreads();  // every block of the", "//", "light work"},
-		{"no barrier in the transform", "encode.cuh", "__syncthreads();  // the transform is done", "", "encodings"},
-		{"an encoder that reads past the end", "encode.cuh", "i < d.size ? values", "true ? values", "encodings"},
+		{"no barrier after the flips", "encode.cuh", "__syncthreads();  // the flips are drawn", "", "encodings"},
+		{
+			"no barrier between the transform's passes", "encode.cuh",
+			"gap *= 4) {  // each pass does two stages of the Hadamard transform\n    __syncthreads();", "gap *= 4) {",
+			"encodings",
+		},
+		{"no barrier before the sums", "encode.cuh", "__syncthreads();  // the magnitudes are", "//", "encodings"},
+		{"an encoder that reads past the end", "encode.cuh", "i < size ? values", "true ? values", "encodings"},
 	}
-	for _, f := range faults[:jobtest.Size(1, len(faults))] {
+	for i, f := range faults {
+		// The short form plants every fault, so that it notices one that no longer fits the source, but runs only one.
+		kernels := planted(t, f.file, f.right, f.wrong)
+		if i >= jobtest.Size(1, len(faults)) {
+			continue
+		}
 		t.Run(fmt.Sprint("fail with ", f.name), func(t *testing.T) {
 			t.Parallel()
 			faulty := t.TempDir()
-			fakecuda.Build(t, faulty, planted(t, f.file, f.right, f.wrong))
+			fakecuda.Build(t, faulty, kernels)
 			machine, out, err := check(t, faulty, "-only", f.check, "-variants=false", "-tokens", "0", "-seconds", "0")
 			if err == nil || !machine.Ran("0", "*") {
 				t.Errorf("%v:\n%s", err, out)
