@@ -104,8 +104,12 @@ func (a *commands) coordinatorCommand() *cobra.Command {
 // not come on top of what the budget counts. GOMEMLIMIT, if it is set, takes precedence.
 func limitHeap(memoryMiB int) {
 	const leastMiB = 256 // under a lower limit, the collector would never rest
+	// The collector does not count the program's code or its mapped files, so the limit leaves room for them. That room
+	// is within the share of --memory that is kept for small calls, so large work still fits under the limit.
+	memoryMiB = cmp.Or(memoryMiB, coordinator.DefaultMemoryMiB)
+	uncountedMiB := min(memoryMiB/8, 64)
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(int64(max(cmp.Or(memoryMiB, coordinator.DefaultMemoryMiB), leastMiB)) << 20)
+		debug.SetMemoryLimit(int64(max(memoryMiB-uncountedMiB, leastMiB)) << 20)
 	}
 }
 
