@@ -149,7 +149,8 @@ func TestTheKernelsOnTheStandIn(t *testing.T) {
 		{"an encoder that reads past the end", "encode.cuh", "i < size ? values", "true ? values", "encodings"},
 	}
 	for i, f := range faults {
-		// The short form plants every fault, so that it notices one that no longer fits the source, but runs only one.
+		// Planting a fault fails the test if the kernel no longer has the text to replace.
+		// So the short form of this test plants every fault too, though it builds and runs only the first.
 		kernels := planted(t, f.file, f.right, f.wrong)
 		if i >= jobtest.Size(1, len(faults)) {
 			continue
