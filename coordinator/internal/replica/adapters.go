@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"runtime"
 	"strings"
 	"time"
 
@@ -114,6 +115,8 @@ type retryingStore struct {
 	log      *slog.Logger
 }
 
+// SetUint64 implements raft.StableStore. If the node closes before the write succeeds, SetUint64 ends the calling
+// goroutine, which is Raft's main one. Raft must not go on in a term that it has not saved, and takes no error here.
 func (p retryingStore) SetUint64(key []byte, value uint64) error {
 	for {
 		err := p.StableStore.SetUint64(key, value)
@@ -122,7 +125,7 @@ func (p retryingStore) SetUint64(key []byte, value uint64) error {
 		}
 		p.log.Error("cannot write to the log, and takes no part until it can", "error", err)
 		if wait.For(p.lifetime, time.Second) != nil {
-			return err
+			runtime.Goexit()
 		}
 	}
 }

@@ -57,7 +57,7 @@ func (n *Node) leaderID() raft.ServerID {
 	_, id := n.raft.LeaderWithID()
 	n.elector.mu.Lock()
 	defer n.elector.mu.Unlock()
-	if id == n.elector.lost && n.raft.LastContact().Before(n.elector.lostAt) {
+	if id == n.elector.lost && n.lastContact().Before(n.elector.lostAt) {
 		return ""
 	}
 	return id
@@ -68,14 +68,14 @@ func (n *Node) leaderless() bool {
 	if _, id := n.raft.LeaderWithID(); id != "" {
 		return n.leaderID() == ""
 	}
-	return !n.Leads() && time.Since(n.raft.LastContact()) > n.elector.timeout
+	return !n.Leads() && time.Since(n.lastContact()) > n.elector.timeout
 }
 
 // watchLeader gives up a leader that has gone, and stands for election when that is due, until ctx ends.
 func (n *Node) watchLeader(ctx context.Context, t *guardedTransport) {
 	for last := raft.ServerID(""); wait.For(ctx, pollInterval) == nil; {
 		leader, known := n.Leader()
-		if known && !n.Is(leader) && time.Since(n.raft.LastContact()) > n.elector.suspicion() {
+		if known && !n.Is(leader) && time.Since(n.lastContact()) > n.elector.suspicion() {
 			n.checkOn(ctx, leader)
 		}
 		if id := n.leaderID(); id != last {
@@ -94,7 +94,7 @@ func (n *Node) checkOn(ctx context.Context, leader raftgroup.Member) {
 	e, began := n.elector, time.Now()
 	calling, cancel := context.WithTimeout(ctx, e.timeout-e.suspicion())
 	defer cancel()
-	for n.raft.LastContact().Before(began) {
+	for n.lastContact().Before(began) {
 		if _, err := n.meet(calling, leader); err != nil || wait.For(calling, e.suspicion()) != nil {
 			e.mu.Lock()
 			e.lost, e.lostAt = raft.ServerID(leader.ID), began

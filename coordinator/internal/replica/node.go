@@ -86,6 +86,8 @@ type Node struct {
 	log         *slog.Logger
 
 	confirmations confirmations
+	// answeredHeartbeat is when the node last answered a heartbeat in Raft's place, or nil if it never has.
+	answeredHeartbeat atomic.Pointer[time.Time]
 	// committedAtStart is the first commit index that a leader has told this node, or 0 before that.
 	committedAtStart atomic.Uint64
 	caughtUp         atomic.Bool
@@ -291,7 +293,7 @@ func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uin
 
 // UpToDate reports whether this node's state is at most a moment behind the leader's.
 func (n *Node) UpToDate() bool {
-	inTouch := n.Leads() || time.Since(n.raft.LastContact()) < 2*n.elector.suspicion()
+	inTouch := n.Leads() || time.Since(n.lastContact()) < 2*n.elector.suspicion()
 	return inTouch && n.voteGuard.isSettled() && n.hasApplied(n.raft.LastIndex())
 }
 

@@ -20,17 +20,6 @@ type guardedTransport struct {
 // Consumer implements raft.Transport.
 func (t *guardedTransport) Consumer() <-chan raft.RPC { return t.passed }
 
-// SetHeartbeatHandler implements raft.Transport.
-func (t *guardedTransport) SetHeartbeatHandler(handle func(raft.RPC)) {
-	t.NetworkTransport.SetHeartbeatHandler(func(rpc raft.RPC) {
-		if err := t.check(rpc.Command); err != nil {
-			rpc.Respond(nil, err)
-			return
-		}
-		handle(rpc)
-	})
-}
-
 // RequestPreVote implements raft.WithPreVote. Raft asks only once in several seconds, so the request is repeated. A
 // voter that comes back is then heard at once.
 func (t *guardedTransport) RequestPreVote(id raft.ServerID, addr raft.ServerAddress,
