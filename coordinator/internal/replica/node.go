@@ -270,7 +270,7 @@ func (n *Node) commit(c *replicapb.Command, extension []byte) (index uint64, sub
 func (n *Node) Lead(ctx context.Context, lead func(ctx context.Context, term uint64)) {
 	for n.LeaderChanged.Until(ctx, n.Leads) == nil && ctx.Err() == nil {
 		term := n.raft.CurrentTerm()
-		if n.raft.Barrier(0).Error() != nil {
+		if !n.applyEarlierEntries(ctx) {
 			continue
 		}
 		if err := n.voteGuard.settle(); err != nil {

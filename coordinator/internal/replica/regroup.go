@@ -162,23 +162,3 @@ func (n *Node) checkVoter(ctx context.Context, m raftgroup.Member) error {
 	}
 	return nil
 }
-
-// HandOver has another member call an election, which that member is first in line to win. It returns
-// raftgroup.ErrNotLeader once it has tried to hand over.
-func (n *Node) HandOver(ctx context.Context, id string) error {
-	m, found := n.member(id)
-	switch {
-	case !found:
-		return errNoMember(id)
-	case n.Is(m):
-		return nil
-	case !m.Votes:
-		return refuse("%s is still being added", id)
-	}
-	if err := n.checkVoter(ctx, m); err != nil {
-		return err
-	}
-	n.log.Info("handing over", "to", id)
-	transfer := n.raft.LeadershipTransferToServer(raft.ServerID(id), raft.ServerAddress(m.Addr))
-	return errors.Join(raftgroup.ErrNotLeader, transfer.Error())
-}
