@@ -24,12 +24,12 @@ func (c *cluster) awaitStatus(p *process, want string) {
 func TestAWorkerDeclinesWhatDoesNotFitWithoutPenalty(t *testing.T) {
 	c := newSecuredCluster(t, 1)
 	dear := c.worker(peer.Honest, func(c *peer.Config) { c.MinPrice = price + 1 })
-	tight := c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 50 })
+	tight := c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 64 + 2 })
 	s := c.submit(jobtest.Load(t,
 		fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [500]}}\nrounds: 2\nslots: 1\nworkers: anyone",
 			idxtest.Noise(t, 20, 4, 1024))))
 	c.awaitStatus(dear, "under its --min-price")
-	c.awaitStatus(tight, "MiB with the process's own 48, which is over its --memory")
+	c.awaitStatus(tight, "MiB with the process's own 64, which is over its --memory")
 	var needed int
 	_, err := fmt.Sscanf(c.record(tight).GetStatus(), "idle, and declining a job that takes %d MiB", &needed)
 	jobtest.Check(t, err)
@@ -47,7 +47,7 @@ func TestAWorkerDeclinesWhatDoesNotFitWithoutPenalty(t *testing.T) {
 
 func TestAJobThatCannotRunTakesNoWorkersMemory(t *testing.T) {
 	c := newCluster(t, 1)
-	c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 48 + 12 }) // room for one of these
+	c.worker(peer.Honest, func(c *peer.Config) { c.MemoryMiB = 64 + 12 }) // room for one of these
 	wide := fmt.Sprintf("dataset: {source: %q}\nmodel: {mlp: {hidden: [350]}}\nrounds: 2\nslots: 1\n",
 		idxtest.Noise(t, 20, 4, 1024))
 	c.submit(jobtest.Load(t, wide+"min_workers: 50")).await("a wait", func(j *assayv1.Job) bool {

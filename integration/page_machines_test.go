@@ -89,7 +89,7 @@ func TestThePagesOfLendersAndOfTheOperator(t *testing.T) {
 	invitation := func() string { return joinString.FindString(string(do("invite", "worker"))) }
 	cheat := lend(t, invitation(), "basement", "--attack", "bit_flip@120")
 	busy := lend(t, invitation(), markup+strings.Repeat("W", 30))
-	small, away, noisy := lend(t, s.join, "tiny", "--memory", "49"), lend(t, s.join, "shed"), lend(t, s.join, "loft")
+	small, away, noisy := lend(t, s.join, "tiny", "--memory", "65"), lend(t, s.join, "shed"), lend(t, s.join, "loft")
 
 	// A worker's own page says that it has ended, whether or not it could say why.
 	lender.refusalsExpected.Store(true)

@@ -83,7 +83,8 @@ func (a *commands) peerCommand(role, short string, run func(context.Context, wor
 		case c.BaseCacheMiB < 1:
 			return usererr.Errorf("--base-cache must be 1 MiB or more")
 		case c.MemoryMiB > 0:
-			c.LimitHeap = func(bytes int64) { debug.SetMemoryLimit(bytes) }
+			const codeBytes = 40 << 20 // the program's own pages, which the garbage collector does not count
+			c.LimitHeap = func(bytes int64) { debug.SetMemoryLimit(bytes - codeBytes) }
 			c.LimitHeap(int64(c.MemoryMiB) << 20)
 		}
 		if drill == "" {

@@ -26,4 +26,4 @@ const (
 )
 
 // ProcessMiB is the memory that a peer's process needs for itself. A peer offers jobs the rest of its --memory.
-const ProcessMiB = 48
+const ProcessMiB = 64
