@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/assay/assay/internal/sys/wait"
+	"github.com/assay/assay/internal/testkit/jobtest"
 )
 
 // A laggardLink is a transport to a member that takes no entries. It holds each request for entries until the test
@@ -37,10 +37,6 @@ func (l *laggardLink) AppendEntries(_ raft.ServerID, _ raft.ServerAddress,
 func TestALeaderThatIsStuckInAHandoverAsksToBeRestarted(t *testing.T) {
 	ctx, fail := context.WithCancelCause(t.Context())
 	defer fail(nil)
-	until := func(done func() bool) {
-		for !done() && wait.For(ctx, time.Millisecond) == nil {
-		}
-	}
 	addr, transport := raft.NewInmemTransport("")
 	link := &laggardLink{InmemTransport: transport, depose: make(chan struct{})}
 	n := &Node{elector: &elector{timeout: 25 * time.Millisecond}, broken: fail}
@@ -62,7 +58,7 @@ func TestALeaderThatIsStuckInAHandoverAsksToBeRestarted(t *testing.T) {
 	defer n.raft.Shutdown()
 	defer close(link.depose)
 
-	until(link.holding.Load)
+	jobtest.Eventually(t, "a leader", link.holding.Load)
 	handOver := func() { _ = n.raft.LeadershipTransferToServer("laggard", "laggard").Error() } // it times out
 	handOver()
 	if !n.applyEarlierEntries(ctx) {
@@ -73,7 +69,9 @@ func TestALeaderThatIsStuckInAHandoverAsksToBeRestarted(t *testing.T) {
 		term := n.raft.CurrentTerm()
 		handOver()
 		link.depose <- struct{}{}
-		until(func() bool { return n.raft.CurrentTerm() > term && n.Leads() && link.holding.Load() })
+		jobtest.Eventually(t, "the next term", func() bool {
+			return n.raft.CurrentTerm() > term && n.Leads() && link.holding.Load()
+		})
 		if n.applyEarlierEntries(ctx) {
 			handOver()
 		}

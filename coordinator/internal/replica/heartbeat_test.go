@@ -125,7 +125,7 @@ func TestAHeartbeatChangesNoTermWhileRaftIsBusy(t *testing.T) {
 	f.stall()
 	f.beginClosing() // so that the heartbeat does not wait for the disk
 	if accepted := f.acceptsHeartbeat(2); accepted || f.raft.CurrentTerm() != 1 {
-		t.Errorf("while Raft wrote an entry of term 1, its term became %d (accepted: %v)", f.raft.CurrentTerm(), accepted)
+		t.Errorf("while Raft was writing, its term became %d (accepted: %v)", f.raft.CurrentTerm(), accepted)
 	}
 }
 
