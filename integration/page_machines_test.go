@@ -126,7 +126,7 @@ func TestThePagesOfLendersAndOfTheOperator(t *testing.T) {
 	lender.sees("Added 5 machines")
 	lender.seesInRow(markup, "working")
 	lender.seesInRow("tiny", "idle\non probation")
-	lender.seesInRow("tiny", "with the process's own 48")
+	lender.seesInRow("tiny", "with the process's own 64")
 	admin.job("cancel", id)
 	lender.seesInRow("basement", "an audit proved wrong")
 	lender.seesInRow("shed", "the peer has said goodbye")
