@@ -28,7 +28,7 @@ func lend(t *testing.T, join, name string, flags ...string) lent {
 		"--dashboard-listen", page, "--payout", someAddress,
 	}, flags...)...)
 	jobtest.Eventually(t, name+" to join", func() bool {
-		out, err := exec.Command(program, "worker", "watch", "--data-dir", m.dir, "--json").Output()
+		out, err := exec.Command(program, "worker", "watch", "--join", join, "--data-dir", m.dir, "--json").Output()
 		if err == nil {
 			printed := decode[struct{ ID, Code string }](t, out)
 			m.id, m.code, m.page = printed.ID, printed.Code, "http://"+page

@@ -67,6 +67,11 @@ func Open(c Config) (_ *Link, err error) {
 		l.unlockDir()
 		return nil, err
 	}
+	// Without a stored join string, a command that uses the peer's key would go to whatever cluster is on this machine.
+	// A stored one is replaced only once the cluster answers, so that a mistyped --join loses nothing.
+	if _, err := os.Stat(filepath.Join(c.DataDir, joinFile)); errors.Is(err, fs.ErrNotExist) {
+		l.saveAddrs(nil)
+	}
 	return l, nil
 }
 

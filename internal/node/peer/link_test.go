@@ -8,6 +8,7 @@ import (
 
 	"github.com/assay/assay/internal/sys/usererr"
 	"github.com/assay/assay/internal/testkit/jobtest"
+	"github.com/assay/assay/internal/wire/client"
 )
 
 func TestAKeyThatIsMissingFromAUsedDirectoryIsNotReplaced(t *testing.T) {
@@ -23,6 +24,23 @@ func TestAKeyThatIsMissingFromAUsedDirectoryIsNotReplaced(t *testing.T) {
 	}
 	if _, err := os.Stat(key); err == nil {
 		t.Error("a new key was made")
+	}
+}
+
+func TestCommandsFindThePeersClusterBeforeThePeerHasReachedIt(t *testing.T) {
+	dir := t.TempDir()
+	first, mistyped := client.Join{Addrs: []string{"127.0.0.1:1"}}, client.Join{Addrs: []string{"127.0.0.1:2"}}
+	first.Authority[0], mistyped.Authority[0] = 1, 2
+	for _, given := range []client.Join{first, mistyped} {
+		link, err := Open(Config{DataDir: dir, Join: given.String()})
+		jobtest.Check(t, err)
+		link.Close()
+		shared, err := OpenShared(Config{DataDir: dir})
+		jobtest.Check(t, err)
+		shared.Close()
+		if shared.join == nil || shared.join.String() != first.String() {
+			t.Errorf("after a start with %v, a command goes to %v, want %v", given, shared.join, first)
+		}
 	}
 }
 
