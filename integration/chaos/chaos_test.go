@@ -76,10 +76,15 @@ func campaign(t *testing.T, program, oracle string, seed uint64, count int, kind
 
 	h.look(t.Context(), h.conns[0])
 	peers := c.leader().GetPeers()
-	succeeded, reported := o.checkJobs(peers), c.reportedPay(peers)
+	succeeded, stopped := o.checkJobs(peers)
+	reported := c.reportedPay(peers)
 	convicted := c.checkConvictions(peers)
 	c.checkReplicas()
-	o.checkPay(succeeded, peers, reported, c.postedPay(c.coordinators[0], succeeded))
+	// A job that pays too much may run out of money before its end, so the stopped jobs' postings are checked too.
+	atRest := slices.Concat(succeeded, stopped)
+	posted := c.postedPay(c.coordinators[0], atRest)
+	c.checkReportedPay(atRest, peers, reported, posted)
+	o.checkPay(succeeded, peers, posted)
 	c.checkLogs()
 	h.check()
 	// A cluster that the faults keep from working at all would break no promise.

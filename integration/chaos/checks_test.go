@@ -61,8 +61,8 @@ func (o *owner) listJobs() (all []*assayv1.Job) {
 }
 
 // checkJobs compares the cluster's list of the owner's jobs with the submissions that the cluster acknowledged. It
-// returns the jobs that have ended with the right model.
-func (o *owner) checkJobs(peers []*assayv1.Peer) (succeeded []*assayv1.Job) {
+// returns the jobs that have ended with the right model, and the others that have stopped training.
+func (o *owner) checkJobs(peers []*assayv1.Peer) (succeeded, stopped []*assayv1.Job) {
 	unseen := maps.Clone(o.submitted)
 	var spent uint64
 	for _, job := range o.listJobs() {
@@ -75,6 +75,9 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) (succeeded []*assayv1.Job) {
 		case job.GetState() != assayv1.JobState_JOB_STATE_SUCCEEDED || job.GetModelHash() != want.hash:
 			o.violated(exact, "job %s is %v (%s) in round %d, with %s and not %s", job.GetId(), job.GetState(),
 				job.GetReason(), job.GetRound(), job.GetModelHash(), want.hash)
+			if job.GetState() != assayv1.JobState_JOB_STATE_RUNNING {
+				stopped = append(stopped, job)
+			}
 		default:
 			succeeded = append(succeeded, job)
 		}
@@ -90,7 +93,7 @@ func (o *owner) checkJobs(peers []*assayv1.Peer) (succeeded []*assayv1.Job) {
 	if owed != spent {
 		o.violated(paid, "the jobs have spent %d, and the peers have earned or forfeited %d", spent, owed)
 	}
-	return succeeded
+	return succeeded, stopped
 }
 
 func (c *cluster) checkConvictions(peers []*assayv1.Peer) (convicted int) {

@@ -62,9 +62,22 @@ func (c *cluster) postedPay(from *process, jobs []*assayv1.Job) map[payment]uint
 	return posted
 }
 
+// checkReportedPay checks that the ledger has paid each peer what the cluster reports for each of the jobs.
+func (c *cluster) checkReportedPay(jobs []*assayv1.Job, peers []*assayv1.Peer, reported, posted map[payment]uint64) {
+	for _, job := range jobs {
+		for _, p := range peers {
+			pay := payment{job.GetId(), p.GetId()}
+			if shown, listed := reported[pay]; listed && shown != posted[pay] {
+				c.violated(paid, "peer %s is shown %d from job %s, and has got %d",
+					pay.peer, shown, pay.job, posted[pay])
+			}
+		}
+	}
+}
+
 // checkPay checks that each job that succeeded has paid for each of its tasks exactly once, whatever was rewound or
 // forfeited on the way, and that it has cost no more than its quote.
-func (o *owner) checkPay(jobs []*assayv1.Job, peers []*assayv1.Peer, reported, posted map[payment]uint64) {
+func (o *owner) checkPay(jobs []*assayv1.Job, peers []*assayv1.Peer, posted map[payment]uint64) {
 	for _, job := range jobs {
 		id, want := job.GetId(), o.submitted[job.GetId()]
 		var forTasks, forAudits uint64
@@ -74,9 +87,6 @@ func (o *owner) checkPay(jobs []*assayv1.Job, peers []*assayv1.Peer, reported, p
 				forTasks += posted[pay]
 			} else {
 				forAudits += posted[pay]
-			}
-			if shown, listed := reported[pay]; listed && shown != posted[pay] {
-				o.violated(paid, "peer %s is shown %d from job %s, and has got %d", pay.peer, shown, id, posted[pay])
 			}
 		}
 		switch {

@@ -61,6 +61,15 @@ var plantedBugs = []plantedBug{
 			tx.post(job, shareReason("again", 0, segment, s.GetPeer()), escrow(job), Earned(s.GetPeer()), s.GetPay())
 		}`,
 	},
+	{
+		// This bug empties each job's escrow, so that no job succeeds.
+		name: "a peer is paid all that a job has left", fault: "freeze", breaks: paid,
+		file: "coordinator/internal/state/money.go",
+		old:  "tx.notePay(job, segment, s)",
+		new: `if tx.notePay(job, segment, s); position == 0 && s == segment.GetShares()[len(segment.GetShares())-1] {
+			tx.postAll(job, shareReason("again", 0, segment, s.GetPeer()), escrow(job), Earned(s.GetPeer()))
+		}`,
+	},
 }
 
 // overlay returns the file with which go build plants the bug.
