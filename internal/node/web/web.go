@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
+	"github.com/assay/assay/internal/sys/loopback"
 	"github.com/assay/assay/internal/sys/usererr"
 )
 
@@ -34,7 +35,7 @@ func Listen(addr string, usualPort int, loopbackOnly string) (net.Listener, erro
 		return nil, nil
 	case Auto:
 		for port := usualPort; port < usualPort+tries && usualPort > 0; port++ {
-			if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			if l, err := listenUnlessReserved(uint16(port)); err == nil {
 				return l, nil
 			}
 		}
@@ -47,6 +48,16 @@ func Listen(addr string, usualPort int, loopbackOnly string) (net.Listener, erro
 		return nil, usererr.Errorf("%s is not on loopback, and %s", addr, loopbackOnly)
 	}
 	return net.Listen("tcp", resolved.String())
+}
+
+// listenUnlessReserved listens on a port of loopback, unless a local cluster has reserved that port for itself.
+func listenUnlessReserved(port uint16) (net.Listener, error) {
+	ours, err := loopback.ReserveAt(1, port)
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Release()
+	return net.Listen("tcp", ours.Addrs()[0])
 }
 
 // Resolve returns the TCP address to listen on for addr. A malformed address is a usage error, but a host name that
